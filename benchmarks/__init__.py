@@ -1,0 +1,1 @@
+"""Benchmarks against PyTorch. Run them with `make bench`."""

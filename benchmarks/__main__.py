@@ -1,0 +1,47 @@
+"""Runs the benchmarks, and fails if one misses its gate."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> int:
+    known = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("ops", nargs="*", help=f"any of {', '.join(known)}; by default all")
+    parser.add_argument("--only", default="", help="run just the suites with this in their title")
+    parser.add_argument("--seconds", type=float, default=3, help="least time to spend on a row")
+    parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
+    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
+    options = parser.parse_args()
+    if unknown := set(options.ops) - set(known):
+        parser.error(f"no benchmark for {', '.join(unknown)}")
+    if options.write and options.only:
+        parser.error("--write needs every suite of an op, so it cannot go with --only")
+    if options.huge_pages:
+        os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # PyTorch reads it once, so it is imported after
+
+    from benchmarks import harness, measure, report
+
+    machine = measure.describe_machine()
+    print(machine, end="\n\n")
+    passed = True
+    for name in options.ops or known:
+        tables = []
+        for suite in importlib.import_module(f"benchmarks.bench_{name}").SUITES:
+            wanted = isinstance(suite, harness.Comparison) or not options.huge_pages
+            if wanted and options.only.lower() in suite.title.lower():
+                tables.append(suite.run(options.seconds))
+                print(report.markdown(tables[-1]), flush=True)
+        passed &= all(table.passed for table in tables)
+        if options.write and not options.huge_pages:
+            report.write_results(name, machine, tables)
+        elif options.write and tables:
+            report.write_huge_page_results(name, tables)
+    return 0 if passed or options.huge_pages else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,158 @@
+"""What a bench_<op>.py declares in its `SUITES`, and how each kind of suite is run."""
+
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+from benchmarks.measure import Call, Limits, Timing, interleave, peak_memory
+
+
+@dataclass
+class Case:
+    """Calls that do the same job and return the same tensors."""
+
+    ours: Call
+    peers: Mapping[str, Call] = field(default_factory=dict)  # the fastest sets the ratio
+    flops: float = 0  # float32 operations, a float64 one counting twice
+    bytes: float = 0  # that have to cross the memory bus
+    exact: Call | None = None  # the truth, where the first peer is too inexact to be it
+    tolerance: float = 1e-4
+
+
+@dataclass
+class Table:
+    title: str
+    header: Sequence[str]
+    rows: list[Sequence[str]] = field(default_factory=list)
+    ratios: dict[str, float] = field(default_factory=dict)
+    verdict: str = ""
+    passed: bool = True
+
+
+def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Call:
+    """Forward plus backward. The incoming gradients are random, made once, and the same for every
+    function with outputs of the same shapes."""
+    leaves = list(inputs)
+    cotangents: list[Tensor] = []
+
+    def call() -> list[Tensor]:
+        results = function()
+        outputs = [results] if isinstance(results, Tensor) else tree_leaves(results)
+        if not cotangents:
+            generator = torch.Generator().manual_seed(0)
+            for output in outputs:
+                values = torch.randn(output.shape, dtype=output.dtype, generator=generator)
+                cotangents.append(torch.empty_like(output).copy_(values))
+        return [*outputs, *torch.autograd.grad(outputs, leaves, cotangents)]
+
+    return call
+
+
+def _verify(label: str, case: Case) -> None:
+    truth = case.exact or next(iter(case.peers.values()))
+    for ours, exact in zip(tree_leaves(case.ours()), tree_leaves(truth()), strict=True):
+        wide = torch.promote_types(exact.dtype, torch.float32)
+        error = (ours.detach().to(wide) - exact.detach()).norm() / exact.detach().to(wide).norm()
+        if not error <= case.tolerance:
+            raise AssertionError(f"{label}: relative error {error:.1e} is over {case.tolerance}")
+
+
+def _milliseconds(timing: Timing) -> str:
+    value = timing.median * 1e3
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} ± {timing.spread:.0%}"
+
+
+@dataclass
+class Comparison:
+    """Rows against their peers. The geometric mean of the ratios must reach `gate`, no row may
+    fall under `floor`, and none may need more memory than its peer."""
+
+    title: str
+    row_header: str
+    make: Callable[..., Case]
+    rows: Sequence[tuple[Any, ...]]
+    gate: float
+    floor: float = 1.0
+
+    def run(self, seconds: float) -> Table:
+        header = [self.row_header, "ours ms", "peer ms", "ratio", "ours MB", "peer MB", "of limit"]
+        table, limits, hungry = Table(self.title, header), Limits(), []
+        for row in self.rows:
+            torch.manual_seed(0)
+            label, case = ", ".join(map(str, row)), self.make(*row)
+            _verify(label, case)
+            calls = [case.ours, *case.peers.values(), limits.copy, limits.multiply]
+            ours, *peers, copy, multiply = interleave(calls, seconds)
+            name, peer = min(zip(case.peers, peers, strict=True), key=lambda pair: pair[1].median)
+            floor, limit = max(
+                (case.flops / limits.flops * multiply.median, "FMA"),
+                (case.bytes / limits.bytes * copy.median, "copy"),
+            )
+            memory = peak_memory(case.ours) / 1e6, peak_memory(case.peers[name]) / 1e6
+            if memory[0] > memory[1] + 2.1:  # the resident set moves in huge pages
+                hungry.append(label)
+            table.ratios[label] = peer.median / ours.median
+            table.rows.append(
+                [
+                    label,
+                    _milliseconds(ours),
+                    _milliseconds(peer) + (f" ({name})" if len(peers) > 1 else ""),
+                    f"{table.ratios[label]:.2f}x",
+                    *(f"{megabytes:.0f}" for megabytes in memory),
+                    f"{floor / ours.median:.0%} {limit}",
+                ]
+            )
+        mean, lowest = statistics.geometric_mean(table.ratios.values()), min(table.ratios.values())
+        table.passed = mean >= self.gate and lowest >= self.floor and not hungry
+        table.verdict = f"Geometric mean **{mean:.2f}x**; the gate is {self.gate:g}x."
+        if lowest < self.floor:
+            table.verdict += f" A row is under {self.floor:g}x."
+        if hungry:
+            table.verdict += f" More memory than the peer: {'; '.join(hungry)}."
+        return table
+
+
+@dataclass
+class Scaling:
+    """Time per unit of work may grow by at most half from each row to its larger twin."""
+
+    title: str
+    make: Callable[..., Case]
+    rows: Sequence[tuple[tuple[Any, ...], tuple[Any, ...]]]
+    work: Callable[..., float]
+
+    def run(self, seconds: float) -> Table:
+        table = Table(self.title, ["from", "to", "time per unit of work"])
+        for small, large in self.rows:
+            before, after = interleave([self.make(*small).ours, self.make(*large).ours], seconds)
+            growth = after.median / self.work(*large) / (before.median / self.work(*small))
+            table.rows.append([*(", ".join(map(str, r)) for r in (small, large)), f"{growth:.2f}x"])
+            table.passed &= growth <= 1.5
+        table.verdict = "The limit is 1.5x."
+        return table
+
+
+@dataclass
+class Overhead:
+    """The cost of a tiny call: at most 10 µs without gradients, and 30 µs when it records them."""
+
+    title: str
+    # Each makes a call that returns one tensor, and that call's differentiable inputs.
+    rows: Mapping[str, Callable[[], tuple[Callable[[], Tensor], Sequence[Tensor]]]]
+
+    def run(self, seconds: float) -> Table:
+        header = ["call", "no gradients µs", "recording µs", "with the backward pass µs"]
+        table = Table(self.title, header)
+        for label, make in self.rows.items():
+            (plain, _), (recording, inputs) = make(), make()
+            both = with_gradients(recording, [tensor.requires_grad_() for tensor in inputs])
+            times = [t.median * 1e6 for t in interleave([plain, recording, both], seconds)]
+            table.rows.append([label, *(f"{time:.1f}" for time in times)])
+            table.passed &= times[0] <= 10 and times[1] <= 30
+        table.verdict = "The limits are 10 µs without gradients and 30 µs recording."
+        return table

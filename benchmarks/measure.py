@@ -1,0 +1,95 @@
+"""Clocks, peak memory, and this machine's arithmetic and bandwidth limits."""
+
+import ctypes
+import gc
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+import torchops
+
+Call = Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Timing:
+    median: float  # seconds
+    spread: float  # interquartile range over the median
+
+
+def _seconds(call: Call, repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def interleave(calls: Sequence[Call], seconds: float) -> list[Timing]:
+    """Times the calls in turns, so that all of them meet the same machine.
+
+    A turn repeats a short call for about 10 ms.
+    """
+    repeats = [max(1, int(0.01 / min(_seconds(call), _seconds(call)))) for call in calls]
+    samples: list[list[float]] = [[] for _ in calls]
+    deadline = time.perf_counter() + seconds
+    while len(samples[0]) < 5 or time.perf_counter() < deadline:
+        for call, count, times in zip(calls, repeats, samples, strict=True):
+            times.append(_seconds(call, count))
+    quartiles = (statistics.quantiles(times, method="inclusive") for times in samples)
+    return [Timing(median, (high - low) / median) for low, median, high in quartiles]
+
+
+def _status_bytes(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+def peak_memory(call: Call) -> float:
+    """How far one call raises the resident set, in bytes: results and all scratch. Needs glibc."""
+    if platform.libc_ver()[0] != "glibc":
+        return float("nan")
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before = _status_bytes("VmRSS")
+    results = call()
+    peak = _status_bytes("VmHWM")
+    del results
+    return max(peak - before, 0)
+
+
+class Limits:
+    """Short calls that run at the machine's limits. They take turns with each row, because on a
+    shared machine the limits move from one second to the next."""
+
+    _ROUNDS = 1_000_000
+
+    def __init__(self) -> None:
+        self._source, self._target = torch.zeros(2, 32 << 20)
+        self.flops = self.multiply()
+        self.bytes = 2 * self._source.nbytes
+
+    def multiply(self) -> int:
+        return torch.ops.torchops._fma_rounds(self._ROUNDS)
+
+    def copy(self) -> None:
+        self._target.copy_(self._source)
+
+
+def describe_machine() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    text = cpuinfo.read_text() if cpuinfo.exists() else ""
+    name, family = (re.findall(rf"{key}\s*: (.*)", text) for key in ("model name", "cpu family"))
+    cpu = f"{name[0]} (family {family[0]})" if name and family else platform.machine()
+    limits = Limits()
+    multiply, copy = interleave([limits.multiply, limits.copy], 1)
+    return (
+        f"{cpu}, {torch.get_num_threads()} threads, {torchops.build_info()['isa']}, "
+        f"torch {torch.__version__}; {limits.flops / multiply.median / 1e9:.0f} GFLOP/s in bare "
+        f"FMAs, {limits.bytes / copy.median / 1e9:.0f} GB/s read plus written in a copy"
+    )

@@ -1,0 +1,102 @@
+#include "core/tensor.h"
+
+#include <algorithm>
+#include <cctype>
+#include <string>
+#include <vector>
+
+#include "cpu/memory.h"
+
+namespace torchops {
+
+std::ostream& operator<<(std::ostream& out, ShowSizes shown) {
+  out << '(';
+  for (size_t axis = 0; axis < shown.sizes.size(); ++axis) {
+    out << (axis ? ", " : "") << shown.sizes[axis];
+  }
+  return out << (shown.sizes.size() == 1 ? ",)" : ")");
+}
+
+std::ostream& operator<<(std::ostream& out, ShowDtype shown) {
+  static constexpr std::pair<ScalarType, const char*> kRenamed[] = {
+      {ScalarType::Byte, "uint8"},
+      {ScalarType::Char, "int8"},
+      {ScalarType::Short, "int16"},
+      {ScalarType::Int, "int32"},
+      {ScalarType::Long, "int64"},
+      {ScalarType::Half, "float16"},
+      {ScalarType::Float, "float32"},
+      {ScalarType::Double, "float64"},
+      {ScalarType::ComplexHalf, "complex32"},
+      {ScalarType::ComplexFloat, "complex64"},
+      {ScalarType::ComplexDouble, "complex128"}};
+  for (const auto& [dtype, name] : kRenamed) {
+    if (dtype == shown.dtype) return out << name;
+  }
+  for (const char letter : std::string(torch::headeronly::toString(shown.dtype))) {
+    out << static_cast<char>(std::tolower(letter));
+  }
+  return out;
+}
+
+void check_rank(const Checks& check, const char* name, const Tensor& tensor, int64_t rank,
+                const char* axes) {
+  if (tensor.dim() == rank) return;
+  check.fail(name, " must have shape ", axes, ", got ", ShowSizes{tensor.sizes()});
+}
+
+void check_shape(const Checks& check, const char* name, const Tensor& tensor, Sizes expected) {
+  const Sizes sizes = tensor.sizes();
+  check(sizes.equals(expected), name, " must have shape ", ShowSizes{expected}, ", got ",
+        ShowSizes{sizes});
+}
+
+void check_dtype(const Checks& check, const char* name, const Tensor& tensor, ScalarType expected) {
+  const ScalarType dtype = tensor.scalar_type();
+  check(dtype == expected, name, " must be ", ShowDtype{expected}, ", got ", ShowDtype{dtype});
+}
+
+int64_t checked_product(const Checks& check, Sizes sizes) {
+  int64_t product = 1;
+  for (const int64_t size : sizes) {
+    check(size >= 0 && !__builtin_mul_overflow(product, size, &product), "a buffer of shape ",
+          ShowSizes{sizes}, " is too large");
+  }
+  return product;
+}
+
+Tensor empty_strided(const Checks& check, Sizes sizes, Sizes strides, ScalarType dtype) {
+  using torch::stable::detail::from;
+  using torch::stable::detail::to;
+  const auto code = to<int32_t>(from(dtype));
+  const auto element_bytes = static_cast<int64_t>(aoti_torch_dtype_element_size(code));
+  const int64_t bytes = checked_product(check, {checked_product(check, sizes), element_bytes});
+  AtenTensorHandle handle;
+  check(aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), code,
+                                 aoti_torch_device_type_cpu(), 0, &handle) == AOTI_TORCH_SUCCESS,
+        "cannot allocate ", bytes, " bytes for a tensor of shape ", ShowSizes{sizes});
+  Tensor tensor(handle);
+  cpu::prepare_fresh_memory(tensor.mutable_data_ptr(), bytes);
+  return tensor;
+}
+
+Tensor empty(const Checks& check, Sizes sizes, ScalarType dtype) {
+  std::vector<int64_t> strides(sizes.size(), 1);
+  for (size_t axis = sizes.size(); axis-- > 1;) {
+    strides[axis - 1] = checked_product(check, {strides[axis], std::max<int64_t>(sizes[axis], 1)});
+  }
+  return empty_strided(check, sizes, strides, dtype);
+}
+
+Tensor contiguous(const Checks& check, const Tensor& tensor) {
+  if (tensor.is_contiguous()) return tensor;
+  Tensor copy = empty(check, tensor.sizes(), tensor.scalar_type());
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/0));
+  return copy;
+}
+
+Tensor with_contiguous_rows(const Checks& check, const Tensor& tensor) {
+  return tensor.stride(-1) == 1 || tensor.size(-1) <= 1 ? tensor : contiguous(check, tensor);
+}
+
+}  // namespace torchops

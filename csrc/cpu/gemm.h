@@ -1,0 +1,75 @@
+// Matrix products for float and double, in three layers over the micro-kernel of tile.h: packing,
+// a product with one packed panel, and cache blocking. All of it runs on the calling thread, and
+// however callers split the rows or columns between threads, each element gets the same bits.
+#pragma once
+
+#include "cpu/memory.h"
+#include "cpu/threads.h"
+#include "cpu/tile.h"
+
+namespace torchops::TORCHOPS_TARGET {
+
+// A panel is depth x kPanelWidth elements of the right operand, row after row.
+inline constexpr int kPanelVectors = 4;
+template <class T>
+inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes<T>;
+
+// As many as the registers hold. Without FMA each product needs a register of its own.
+inline constexpr int kTileRows = kVectorRegisters == 32 ? 6 : kVectorBytes == 32 ? 3 : 2;
+
+// Copies depth x `columns` elements of `source` into the first `vectors` vectors of each row of a
+// panel. Lanes past `columns` become zero.
+template <class T>
+void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, int vectors, T* panel);
+
+// Where a product goes: data = product + addend. The addend may be missing, the target itself, or
+// with a stride of 0 a bias.
+template <class T>
+struct ProductTarget {
+  T* data;
+  int64_t stride;
+  const T* addend = nullptr;
+  int64_t addend_stride = 0;
+
+  static ProductTarget accumulating(T* data, int64_t stride) {
+    return {data, stride, data, stride};
+  }
+
+  ProductTarget from(int64_t row, int64_t column) const {
+    return {data + row * stride + column, stride,
+            addend ? addend + row * addend_stride + column : nullptr, addend_stride};
+  }
+};
+
+// target (rows x columns) = a (rows x depth) panel + addend, for 0 < columns <= kPanelWidth.
+template <class T>
+void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
+                    const T* panel, ProductTarget<T> target);
+
+// A right operand that is packed once and multiplied many times.
+template <class T>
+class PackedMatrix {
+ public:
+  PackedMatrix() = default;
+  PackedMatrix(int64_t depth, int64_t columns)
+      : depth_(depth), columns_(columns), data_(depth * round_up(columns, kPanelWidth<T>)) {}
+
+  int64_t panel_count() const { return ceil_div(columns_, kPanelWidth<T>); }
+  T* panel(int64_t index) const { return data_.data() + index * depth_ * kPanelWidth<T>; }
+
+  // Both work on a range of panels; `source` and `target` start at column 0 all the same.
+  void pack(MatrixView<const T> source, cpu::Range panels);
+  void multiply(int64_t rows, MatrixView<const T> a, cpu::Range panels,
+                ProductTarget<T> target) const;
+
+ private:
+  int64_t depth_ = 0, columns_ = 0;
+  cpu::Buffer<T> data_;
+};
+
+// target (rows x columns) = a (rows x depth) b (depth x columns) + addend, for any strides.
+template <class T>
+void gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
+          MatrixView<const T> b, ProductTarget<T> target);
+
+}  // namespace torchops::TORCHOPS_TARGET

@@ -1,0 +1,182 @@
+#include "cpu/gemm.h"
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/shuffle.h"
+
+namespace torchops::TORCHOPS_TARGET {
+namespace {
+
+// Products are summed in runs of this depth, which keeps a run of a panel in cache while the rows
+// pass by it, and rounding errors small.
+constexpr int64_t kBlockDepth = 256;
+// Rows of the left operand, and panels of the right, that share the L2 cache.
+constexpr int64_t kBlockRows = 192;
+template <class T>
+constexpr int64_t kBlockPanels = (512 << 10) / (kBlockDepth * kPanelWidth<T> * sizeof(T));
+
+template <class T, int Rows, int Vectors>
+void multiply_tile(int64_t columns, int64_t depth, const MatrixView<const T>& a, const T* panel,
+                   const ProductTarget<T>& target) {
+  Tile<T, Rows, Vectors> tile;
+  tile.add_product(a, panel, kPanelWidth<T>, depth);
+  const auto [data, stride, addend, addend_stride] = target;
+  const auto lanes = [=](int j) { return j + 1 < Vectors ? kLanes<T> : columns - j * kLanes<T>; };
+  if (addend) {
+    tile.for_each([&, addend = addend, addend_stride = addend_stride](int i, int j, Vec<T>& sum) {
+      sum += load_first(addend + i * addend_stride + j * kLanes<T>, lanes(j));
+    });
+  }
+  tile.for_each([&, data = data, stride = stride](int i, int j, Vec<T>& sum) {
+    store_first(data + i * stride + j * kLanes<T>, sum, lanes(j));
+  });
+}
+
+// Entry (rows - 1) * kPanelVectors + (vectors - 1) multiplies a tile of that shape.
+template <class T>
+constexpr auto kTileKernels = []<int... Shape>(std::integer_sequence<int, Shape...>) {
+  return std::array{&multiply_tile<T, Shape / kPanelVectors + 1, Shape % kPanelVectors + 1>...};
+}(std::make_integer_sequence<int, kTileRows * kPanelVectors>{});
+
+// One run of depth. Rows are shared evenly between tiles, since a very low tile is slow.
+template <class T>
+void multiply_run(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
+                  const T* panel, ProductTarget<T> target) {
+  const int64_t tiles = ceil_div(rows, kTileRows), vectors = ceil_div(columns, kLanes<T>);
+  if (tiles == 0) return;
+  const int64_t lower = rows / tiles, taller = rows % tiles;
+  for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
+    const int64_t height = lower + (tile < taller);
+    kTileKernels<T>[(height - 1) * kPanelVectors + vectors - 1](columns, depth, a.from(row, 0),
+                                                                panel, target.from(row, 0));
+    row += height;
+  }
+}
+
+// Calls run(first, size, target) on each run of depth; all but the first add to the target.
+template <class T, class Run>
+void for_each_run(int64_t depth, ProductTarget<T> target, Run run) {
+  int64_t first = 0;
+  do {
+    run(first, std::min(kBlockDepth, depth - first), target);
+    target = ProductTarget<T>::accumulating(target.data, target.stride);
+  } while ((first += kBlockDepth) < depth);
+}
+
+// Packs one vector's worth of columns that are contiguous along the depth.
+template <class T>
+void pack_transposing(MatrixView<const T> source, int64_t depth, int64_t columns, T* strip) {
+  for (int64_t k = 0; k < depth; k += kLanes<T>) {
+    Vec<T> square[kLanes<T>];
+#pragma GCC unroll 16
+    for (int j = 0; j < kLanes<T>; ++j) {
+      square[j] = j < columns ? load_first(&source(k, j), depth - k) : Vec<T>{};
+    }
+    transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<T>; ++i) {
+      if (k + i < depth) store(strip + (k + i) * kPanelWidth<T>, square[i]);
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, int vectors, T* panel) {
+  const int64_t width = vectors * kLanes<T>;
+  if (source.column_stride == 1) {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < width; j += kLanes<T>) {
+        store(panel + k * kPanelWidth<T> + j,
+              j < columns ? load_first(&source(k, j), columns - j) : Vec<T>{});
+      }
+    }
+  } else if (source.row_stride == 1) {
+    for (int64_t j = 0; j < width; j += kLanes<T>) {
+      pack_transposing(source.from(0, j), depth, columns - j, panel + j);
+    }
+  } else {
+    for (int64_t k = 0; k < depth; ++k) {
+      for (int64_t j = 0; j < width; ++j) {
+        panel[k * kPanelWidth<T> + j] = j < columns ? source(k, j) : 0;
+      }
+    }
+  }
+}
+
+template <class T>
+void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
+                    const T* panel, ProductTarget<T> target) {
+  for_each_run(depth, target, [&](int64_t k, int64_t size, ProductTarget<T> sums) {
+    multiply_run(rows, columns, size, a.from(0, k), panel + k * kPanelWidth<T>, sums);
+  });
+}
+
+template <class T>
+void PackedMatrix<T>::pack(MatrixView<const T> source, cpu::Range panels) {
+  for (int64_t index = panels.begin; index < panels.end; ++index) {
+    const int64_t first = index * kPanelWidth<T>;
+    const int64_t width = std::min(kPanelWidth<T>, columns_ - first);
+    pack_panel(source.from(0, first), depth_, width, ceil_div(width, kLanes<T>), panel(index));
+  }
+}
+
+template <class T>
+void PackedMatrix<T>::multiply(int64_t rows, MatrixView<const T> a, cpu::Range panels,
+                               ProductTarget<T> target) const {
+  for_each_run(depth_, target, [&](int64_t k, int64_t size, ProductTarget<T> sums) {
+    for (int64_t index = panels.begin; index < panels.end; ++index) {
+      const int64_t first = index * kPanelWidth<T>;
+      multiply_run(rows, std::min(kPanelWidth<T>, columns_ - first), size, a.from(0, k),
+                   panel(index) + k * kPanelWidth<T>, sums.from(0, first));
+    }
+  });
+}
+
+template <class T>
+void gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
+          MatrixView<const T> b, ProductTarget<T> target) {
+  constexpr int64_t kWidth = kPanelWidth<T>, kBlockColumns = kBlockPanels<T> * kWidth;
+  // A left operand with contiguous rows is read in place. Any other is packed like a right one, as
+  // many rows at a time as make whole tiles.
+  const bool pack_left = a.column_stride != 1;
+  const int64_t strip_rows = pack_left ? 3 * kLanes<T> : kBlockRows;
+  const int64_t run_depth = std::min(depth, kBlockDepth);
+  const cpu::Buffer<T> left(pack_left ? run_depth * kWidth : 0);
+  const cpu::Buffer<T> right(run_depth * std::min(kBlockColumns, round_up(columns, kWidth)));
+
+  for (int64_t block = 0; block < columns; block += kBlockColumns) {
+    const int64_t width = std::min(kBlockColumns, columns - block);
+    for_each_run(depth, target.from(0, block), [&](int64_t k, int64_t size, ProductTarget<T> sums) {
+      for (int64_t j = 0; j < width; j += kWidth) {
+        pack_panel(b.from(k, block + j), size, width - j, kPanelVectors, right.data() + j * size);
+      }
+      for (int64_t i = 0; i < rows; i += strip_rows) {
+        const int64_t height = std::min(strip_rows, rows - i);
+        MatrixView<const T> strip = a.from(i, k);
+        if (pack_left) {
+          pack_panel(strip.transposed(), size, height, ceil_div(height, kLanes<T>), left.data());
+          strip = {left.data(), 1, kWidth};
+        }
+        for (int64_t j = 0; j < width; j += kWidth) {
+          multiply_run(height, std::min(kWidth, width - j), size, strip, right.data() + j * size,
+                       sums.from(i, j));
+        }
+      }
+    });
+  }
+}
+
+#define TORCHOPS_INSTANTIATE(T)                                                           \
+  template void pack_panel(MatrixView<const T>, int64_t, int64_t, int, T*);               \
+  template void multiply_panel(int64_t, int64_t, int64_t, MatrixView<const T>, const T*,  \
+                               ProductTarget<T>);                                         \
+  template class PackedMatrix<T>;                                                         \
+  template void gemm(int64_t, int64_t, int64_t, MatrixView<const T>, MatrixView<const T>, \
+                     ProductTarget<T>);
+TORCHOPS_INSTANTIATE(float)
+TORCHOPS_INSTANTIATE(double)
+
+}  // namespace torchops::TORCHOPS_TARGET

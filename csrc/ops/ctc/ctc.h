@@ -1,0 +1,76 @@
+// Connectionist temporal classification: the problem as the kernels see it.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "core/scalar.h"
+#include "cpu/isa.h"
+
+namespace torchops {
+
+// One sequence of the batch. Its alphabet is the blank and then its distinct labels, and a slot is
+// a position in that alphabet.
+struct CtcSequence {
+  int64_t frames;
+  int64_t label_count;
+  int64_t alphabet_size;
+  const int64_t* label_slots;  // (label_count)
+  const int64_t* alphabet;     // (alphabet_size) classes
+  int64_t first_record;        // where its records start in `saved`
+
+  // The forward pass leaves one record per frame: the softmax is exp(score - shift) * scale, and
+  // each slot has a posterior. A scale of 0 means that the gradient has no softmax term.
+  static constexpr int64_t kShift = 0, kScale = 1, kPosteriors = 2;
+  int64_t record_size() const { return kPosteriors + alphabet_size; }
+  int64_t record(int64_t frame) const { return first_record + frame * record_size(); }
+};
+
+// A (frames, batch, classes) array with contiguous classes.
+template <class S>
+struct FrameArray {
+  S* data;
+  int64_t frame_stride, batch_stride;
+
+  S* row(int64_t frame, int64_t b) const { return data + frame * frame_stride + b * batch_stride; }
+};
+
+template <class S>
+struct CtcForward {
+  int64_t batch, classes;
+  const CtcSequence* sequences;  // (batch)
+  FrameArray<const S> scores;
+  bool normalize;     // whether the scores go through a log-softmax
+  double* losses;     // (batch) out; infinite where the target cannot fit
+  Compute<S>* saved;  // out, or null when no gradient will be wanted
+};
+
+// result = weight * (softmax - posteriors), and zero on padding.
+template <class S>
+struct CtcGradient {
+  int64_t frames, batch, classes;
+  const CtcSequence* sequences;  // (batch)
+  FrameArray<const S> scores;    // null data leaves the softmax out
+  const Compute<S>* saved;
+  const Compute<S>* weights;  // (batch)
+  FrameArray<S> result;       // out; dense
+};
+
+// result = the derivative of the posteriors along `direction`, and zero on padding.
+template <class S>
+struct CtcCovariance {
+  int64_t frames, batch, classes;
+  const CtcSequence* sequences;  // (batch)
+  FrameArray<const S> scores, direction;
+  FrameArray<S> result;  // out
+};
+
+// clang-format off
+TORCHOPS_CPU_KERNELS(
+  template <class S> void ctc_forward(const CtcForward<S>& problem);
+  template <class S> void ctc_gradient(const CtcGradient<S>& problem);
+  template <class S> void ctc_covariance(const CtcCovariance<S>& problem);
+)
+// clang-format on
+
+}  // namespace torchops

@@ -1,0 +1,218 @@
+"""What every differentiable op promises. An op's test class inherits it and declares samples."""
+
+import pytest
+import torch
+
+from contract_pytorch import PyTorchContract
+from sample import FLOAT_DTYPES, assert_close, assert_same_bits, cast, leaves, threads
+
+
+def _spaced(tensor):
+    """Every second element along each axis."""
+    wide = tensor.new_zeros([2 * size for size in tensor.shape])
+    return wide[(slice(None, None, 2),) * tensor.dim()].copy_(tensor)
+
+
+def _reversed_axes(tensor):
+    order = list(reversed(range(tensor.dim())))
+    return tensor.permute(order).contiguous().permute(order)
+
+
+def _padded_rows(tensor):
+    """Contiguous rows with gaps between them, starting at an odd offset."""
+    if tensor.dim() == 0:
+        return tensor
+    return tensor.new_zeros(*tensor.shape[:-1], tensor.shape[-1] + 3)[..., 1:-2].copy_(tensor)
+
+
+def _unaligned(tensor):
+    return tensor.new_zeros(tensor.numel() + 1)[1:].view(tensor.shape).copy_(tensor)
+
+
+class Contract(PyTorchContract):
+    op = None  # the public function, or an adapter that takes a sample's keywords
+    reference = None
+    differentiable = ()  # names of arguments
+    discrete = ()
+    dtypes = FLOAT_DTYPES
+    autocast_result = None  # dtype of the results for float32 inputs under bfloat16 autocast
+
+    def samples(self):
+        """Sizes around each vector and tile edge, every option, and empty dimensions."""
+        raise NotImplementedError
+
+    def small_samples(self):
+        """A few with only dozens of elements, for gradcheck. The first has every feature."""
+        raise NotImplementedError
+
+    def large_samples(self):
+        """Big enough to be split between threads, in each way that the op splits."""
+        raise NotImplementedError
+
+    def resized_samples(self):
+        """Calls that differ only in sizes (all above 1) and in the values of tensors."""
+        raise NotImplementedError
+
+    def bad_samples(self):
+        """(sample, exception type, pattern of the message after the op's name)."""
+        raise NotImplementedError
+
+    def padding(self, sample):
+        """For each argument with elements that must not matter, a mask of them."""
+        return {}
+
+    def run(self, function, sample, grad_layout=lambda grad: grad):
+        """The outputs, then the gradients for fixed random cotangents that every dtype holds."""
+        sample = sample.map(lambda t: t.detach().requires_grad_(), self.differentiable)
+        inputs = list(sample.tensors(self.differentiable).values())
+        outputs = leaves(function(**sample))
+        generator = torch.Generator().manual_seed(1)
+        cotangents = []
+        for output in outputs:
+            dtype = torch.complex64 if output.is_complex() else torch.float32
+            values = torch.randn(output.shape, generator=generator, dtype=dtype)
+            values = values if output.is_complex() else (values * 16).round() / 16
+            cotangents.append(grad_layout(values.to(output)))
+        live = [pair for pair in zip(outputs, cotangents, strict=True) if pair[0].requires_grad]
+        if not live:
+            return outputs + [torch.zeros_like(tensor) for tensor in inputs]
+        tracked, cotangents = zip(*live, strict=True)
+        return [*outputs, *torch.autograd.grad(tracked, inputs, cotangents, materialize_grads=True)]
+
+    def convert(self, sample, dtype, device):
+        return sample.map(lambda t: cast(t, dtype), self.differentiable).map(lambda t: t.to(device))
+
+    def check(self, sample):
+        """Compares values and gradients with the float64 reference on the same inputs."""
+        expected = self.run(self.reference, self.convert(sample, torch.float64, "cpu"))
+        actual = self.run(self.op, sample)
+        assert_close(actual, expected, sample)
+        return actual
+
+    @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+    def test_values_and_gradients(self, device, isa, dtype):
+        if dtype not in self.dtypes:
+            pytest.skip("the op has no such dtype")
+        for sample in self.samples():
+            sample = self.convert(sample, dtype, device)
+            results = self.check(sample)
+            assert {result.dtype.to_real() for result in results} == {dtype}
+            with torch.no_grad():
+                outputs = leaves(self.op(**sample))
+            assert_same_bits(outputs, results[: len(outputs)], sample)
+
+    def test_gradcheck(self, device, isa):
+        for sample in self.small_samples():
+            function, inputs = self.closure(self.convert(sample, torch.float64, device))
+            assert torch.autograd.gradcheck(function, inputs, check_batched_grad=True)
+
+    def test_gradcheck_in_forward_mode(self, device):
+        for sample in self.small_samples():
+            function, inputs = self.closure(self.convert(sample, torch.float64, device))
+            options = {"check_forward_ad": True, "check_batched_forward_grad": True}
+            assert torch.autograd.gradcheck(function, inputs, **options, fast_mode=True)
+
+    def test_gradgradcheck(self, device):
+        for sample in self.small_samples():
+            function, inputs = self.closure(self.convert(sample, torch.float64, device))
+            options = {"check_fwd_over_rev": True, "check_batched_grad": True}
+            assert torch.autograd.gradgradcheck(function, inputs, **options, fast_mode=True)
+
+    def test_each_gradient_alone(self, device):
+        sample = self.first_sample(device)
+        names = list(sample.tensors(self.differentiable))
+        function, inputs = self.closure(sample)
+        expected = torch.autograd.grad(self.energy(function(*inputs)), inputs)
+        for name, grad in zip(names, expected, strict=True):
+            leaf = sample[name].detach().requires_grad_()
+            self.energy(self.op(**sample.but(**{name: leaf}))).backward()
+            assert_close(leaf.grad, grad, name)
+
+    def test_discrete_inputs_get_no_gradient(self, device):
+        for sample in self.small_samples():
+            sample = self.convert(sample, torch.float64, device)
+            floats = sample.map(lambda t: t.float().requires_grad_(), self.discrete)
+            assert_same_bits(self.run(self.op, floats), self.run(self.op, sample))
+            discrete = list(floats.tensors(self.discrete).values())
+            floats = floats.map(lambda t: t.requires_grad_(), self.differentiable)
+            self.energy(self.op(**floats)).backward()
+            assert all(tensor.grad is None for tensor in discrete)
+
+    @pytest.mark.parametrize("form", ["list", "int32", "int16", "float16", "bfloat16", "float64"])
+    def test_forms_of_discrete_inputs(self, device, form):
+        sample = self.first_sample(device)
+        change = torch.Tensor.tolist if form == "list" else lambda t: t.to(getattr(torch, form))
+        assert_same_bits(self.op(**sample.map(change, self.discrete)), self.op(**sample))
+
+    @pytest.mark.parametrize("layout", [_spaced, _reversed_axes, _padded_rows, _unaligned])
+    def test_layouts(self, device, isa, layout):
+        for sample in [*self.small_samples(), *self.resized_samples()]:
+            sample = self.convert(sample, torch.float32, device)
+            actual = self.run(self.op, sample.map(layout), grad_layout=layout)
+            assert_close(actual, self.run(self.op, sample), sample)
+
+    @pytest.mark.parametrize("axis", [0, -1])
+    def test_expanded_tensors(self, device, isa, axis):
+        def expand(tensor):
+            return tensor.narrow(axis, 0, 1).expand_as(tensor) if tensor.dim() else tensor
+
+        sample = self.first_sample(device).map(expand, self.differentiable)
+        expected = self.run(self.op, sample.map(torch.clone), lambda grad: expand(grad).clone())
+        assert_close(self.run(self.op, sample, grad_layout=expand), expected)
+
+    def test_offsets_past_32_bits(self, device):
+        sample = self.convert(self.first_sample(device), torch.float32, device)
+        expected = self.run(self.op, sample)
+        for name, tensor in sample.tensors(self.differentiable).items():
+            if tensor.dim() < 2 or len(tensor) < 2:
+                continue
+            stride = 2**31 // (len(tensor) - 1) + 1
+            try:  # only the pages that get touched are real
+                storage = tensor.new_empty(stride * (len(tensor) - 1) + tensor[0].numel())
+            except RuntimeError:
+                pytest.skip("cannot reserve the address space")
+            far = storage.as_strided(tensor.shape, (stride, *tensor[0].contiguous().stride()))
+            assert_close(self.run(self.op, sample.but(**{name: far.copy_(tensor)})), expected, name)
+
+    def test_padding_changes_nothing(self, device, isa):
+        for sample in self.samples():
+            sample = self.convert(sample, torch.float32, device)
+            if not (masks := self.padding(sample)):
+                continue
+            junk = {
+                name: sample[name].masked_fill(
+                    mask, torch.nan if sample[name].is_floating_point() else 12345
+                )
+                for name, mask in masks.items()
+            }
+            results = self.run(self.op, sample.but(**junk))
+            assert_same_bits(results, self.run(self.op, sample), sample)
+            names = list(sample.tensors(self.differentiable))
+            for name, grad in zip(names, results[-len(names) :], strict=True):
+                assert name not in masks or not grad.masked_select(masks[name]).any()
+
+    def test_same_bits_at_any_thread_count(self, device, isa):
+        for sample in self.large_samples():
+            sample = self.convert(sample, torch.float32, device)
+            with threads(1):
+                expected = self.check(sample)
+            for count in (2, 2, 3, 8):
+                with threads(count):
+                    assert_same_bits(self.run(self.op, sample), expected, (count, sample))
+
+    def test_inputs_and_saved_tensors_stay_unchanged(self, device):
+        sample = self.first_sample(device)
+        before = sample.map(torch.clone)
+        function, inputs = self.closure(sample)
+        loss = self.energy(function(*inputs))
+        first = torch.autograd.grad(loss, inputs, retain_graph=True)
+        assert_same_bits(torch.autograd.grad(loss, inputs), first)
+        assert_same_bits(sample.tensors(), before.tensors())
+
+    def test_bad_input(self, device):
+        for sample, error, pattern in self.bad_samples():
+            sample = sample.map(lambda t: t.to(device))
+            before = sample.map(torch.clone).tensors()
+            with pytest.raises(error, match=rf"torchops\.[\w.]+: .*{pattern}"):
+                self.op(**sample)
+            torch.testing.assert_close(sample.tensors(), before, rtol=0, atol=0, equal_nan=True)

@@ -1,0 +1,213 @@
+"""Wires a native op into autograd, torch.func, compile, export and autocast.
+
+An op subclasses `NativeFunction` and calls `wire` once. The same Function then serves eager calls
+and the raw ``torch.ops.torchops`` op, so a compiled or exported graph, which holds only the raw op,
+keeps every derivative, and Dynamo never has to trace the Function.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from torchops._native import ops
+
+Tensors = tuple[Tensor, ...]
+
+_library = torch.library.Library("torchops", "IMPL")
+_below_autograd = torch._C._AutoDispatchBelowAutograd
+_any_requires_grad = torch._C._any_requires_grad
+_transforms_active = torch._C._are_functorch_transforms_active
+_key_included = torch._C._dispatch_tls_is_dispatch_key_included
+_BATCHED_GRADS = torch._C._dispatch_key_parse("VmapMode")  # autograd's own, older vmap
+
+
+class NativeFunction(torch.autograd.Function):
+    """A subclass names its op and defines `fake`. By default its derivatives are those of
+    `reference` and its vmap is a loop; it overrides whichever of them it can do natively.
+
+    Gradients and tangents that are zero arrive as None.
+    """
+
+    op: ClassVar[str]
+    # An op that also returns, last, one tensor for the backward pass. It runs in place of `op`
+    # when something is differentiated.
+    saving_op: ClassVar[str | None] = None
+    # The op's first `tensor_count` arguments are tensors or None, and these are not discrete.
+    tensor_count: ClassVar[int]
+    differentiable: ClassVar[Sequence[int]]
+
+    fake: ClassVar[Callable[..., Any]]  # of `saving_op` if there is one
+    reference: ClassVar[Callable[..., Any]]  # of `op`, in plain PyTorch
+
+    @classmethod
+    def setup_context(cls, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        """Leaves the arguments as ``(*ctx.saved_tensors[:tensor_count], *ctx.options)``."""
+        tensors = inputs[: cls.tensor_count]
+        if cls.saving_op:
+            ctx.mark_non_differentiable(output[-1])
+            tensors += (output[-1],)
+        save(ctx, *tensors)
+        ctx.options = inputs[cls.tensor_count :]
+
+    @classmethod
+    def backward(cls, ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        args = (*ctx.saved_tensors[: cls.tensor_count], *ctx.options)
+        wanted = [index for index in cls.differentiable if ctx.needs_input_grad[index]]
+        found = dict(zip(wanted, pull_back(cls.reference, args, wanted, grads), strict=True))
+        return tuple(found.get(index) for index in range(len(args)))
+
+    @classmethod
+    def jvp(cls, ctx: Any, *tangents: Tensor | None) -> Any:
+        args = (*primals(ctx)[: cls.tensor_count], *ctx.options)
+        moved = {i: tangent for i in cls.differentiable if (tangent := tangents[i]) is not None}
+        results = _push_forward(cls.reference, args, moved)
+        if cls.saving_op:
+            return (*results, None)
+        return results if len(results) > 1 else results[0]
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
+        def item(arg: Any, dim: Any, index: int) -> Any:
+            if not isinstance(dim, int):
+                return arg
+            # An empty batch still needs the shapes of its results.
+            return arg.select(dim, index) if info.batch_size else arg.sum(dim, dtype=arg.dtype)
+
+        def stack(results: Sequence[Tensor]) -> Tensor:
+            return torch.stack(list(results))[: info.batch_size]
+
+        op = getattr(ops, cls.saving_op or cls.op).default
+        items = [
+            op(*(item(arg, dim, index) for arg, dim in zip(args, in_dims, strict=True)))
+            for index in range(max(info.batch_size, 1))
+        ]
+        if isinstance(items[0], Tensor):
+            return stack(items), 0
+        return tuple(map(stack, zip(*items, strict=True))), 0
+
+
+def wire(function: type[NativeFunction]) -> Callable[..., Any]:
+    """Registers `function` with PyTorch, and returns the quickest way to call its op."""
+    op = getattr(ops, function.op).default
+    recorded_op = getattr(ops, function.saving_op).default if function.saving_op else op
+    declared_jvp = function.jvp
+    # Function.apply spends 8 microseconds binding default arguments, and ours have none.
+    record = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+    def forward(*args: Any) -> Any:
+        with _below_autograd():
+            return recorded_op(*args)
+
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        # PyTorch turns forward mode off in here, which would make a jvp of a jvp silently zero.
+        with forward_ad._set_fwd_grad_enabled(True):
+            return declared_jvp(ctx, *tangents)
+
+    function.forward = staticmethod(forward)  # type: ignore[method-assign]
+    function.jvp = staticmethod(jvp)  # type: ignore[method-assign]
+
+    def results_of_op(results: Any) -> Any:
+        if recorded_op is op:
+            return results
+        return results[0] if len(results) == 2 else results[:-1]
+
+    def autograd_kernel(*args: Any) -> Any:
+        if _is_differentiated(args):
+            return results_of_op(record(*args))
+        with _below_autograd():
+            return op(*args)
+
+    def call(*args: Any) -> Any:
+        if torch.compiler.is_compiling() or _transforms_active() or _key_included(_BATCHED_GRADS):
+            return op(*args)
+        return autograd_kernel(*args)
+
+    _register(op, autograd_kernel, function.apply, function.fake, results_of_op)
+    if recorded_op is not op:
+        _register(recorded_op, record, function.apply, function.fake, lambda results: results)
+    return call
+
+
+def _register(
+    op: Any,
+    autograd_kernel: Callable[..., Any],
+    apply: Callable[..., Any],
+    fake: Callable[..., Any],
+    keep: Callable[[Any], Any],
+) -> None:
+    _library.impl(op, autograd_kernel, "Autograd")
+    # torch.func meets an op at this key first, and Function.apply peels its transforms one by one.
+    _library.impl(op, lambda *args: keep(apply(*args)), "FuncTorchDynamicLayerFrontMode")
+    torch.library.register_fake(op, lambda *args: keep(fake(*args)), lib=_library)
+
+
+def _is_differentiated(args: tuple[Any, ...]) -> bool:
+    if torch.is_grad_enabled() and _any_requires_grad(*args):
+        return True
+    return forward_ad._current_level >= 0
+
+
+def save(ctx: Any, *tensors: Tensor | None) -> None:
+    """Keeps tensors for both `backward` and `jvp`, and lets zero gradients arrive as None."""
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors)
+    if forward_ad._current_level >= 0:
+        ctx.save_for_forward(*tensors)
+
+
+def primals(ctx: Any) -> list[Any]:
+    """The saved tensors without their tangents: what a `jvp` must compute with."""
+    return [None if t is None else forward_ad.unpack_dual(t).primal for t in ctx.saved_tensors]
+
+
+def autocast_dtype(tensor: Tensor) -> torch.dtype | None:
+    """Autocast's 16-bit dtype if it is on and would touch `tensor`."""
+    if not torch._C._is_any_autocast_enabled() or tensor.is_meta:
+        return None
+    device = tensor.device.type
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64
+    if eligible and torch.is_autocast_enabled(device):
+        return torch.get_autocast_dtype(device)
+    return None
+
+
+def _vjp(
+    function: Callable[..., Any], args: Sequence[Any], wanted: Sequence[int]
+) -> tuple[Tensors, Callable[[Tensors], Tensors]]:
+    def of_wanted(*values: Tensor) -> Tensors:
+        given = dict(zip(wanted, values, strict=True))
+        with torch._C._DisableAutocast():
+            results = function(*(given.get(index, arg) for index, arg in enumerate(args)))
+        return (results,) if isinstance(results, Tensor) else tuple(results)
+
+    outputs, pull = torch.func.vjp(of_wanted, *(args[index] for index in wanted))[:2]
+    return outputs, pull
+
+
+def pull_back(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    wanted: Sequence[int],
+    grads: Sequence[Tensor | None],
+) -> Tensors:
+    """The gradients of plain PyTorch code for the arguments `wanted`, themselves differentiable."""
+    if not wanted:
+        return ()
+    outputs, pull = _vjp(function, args, wanted)
+    pairs = zip(outputs, grads, strict=False)
+    return pull(tuple(torch.zeros_like(out) if grad is None else grad for out, grad in pairs))
+
+
+def _push_forward(
+    function: Callable[..., Any], args: Sequence[Any], tangents: dict[int, Tensor]
+) -> Tensors:
+    """A jvp as the transpose of a vjp, because PyTorch cannot nest forward-mode levels."""
+    if not tangents:
+        results = function(*args)
+        return tuple(map(torch.zeros_like, [results] if isinstance(results, Tensor) else results))
+    outputs, pull = _vjp(function, args, list(tangents))
+    push = torch.func.vjp(pull, tuple(map(torch.zeros_like, outputs)))[1]
+    return push(tuple(tangents.values()))[0]

@@ -1,0 +1,1 @@
+"""One module per op family: its public functions, its Functions and its fake kernels."""

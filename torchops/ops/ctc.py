@@ -1,0 +1,189 @@
+"""Connectionist temporal classification."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchops._arguments import Discrete, as_discrete, as_int, check_tensor
+from torchops._autograd import NativeFunction, autocast_dtype, pull_back, wire
+from torchops.reference import ctc as reference
+
+REDUCTIONS = ("none", "mean", "sum")
+
+
+class CtcLoss(NativeFunction):
+    op, saving_op = "ctc_loss", "ctc_loss_forward"
+    tensor_count, differentiable = 4, (0,)
+
+    @staticmethod
+    def fake(log_probs: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        _, _, _, batch_first, reduction, _, _ = rest
+        frames, batch, classes = (log_probs.transpose(0, 1) if batch_first else log_probs).shape
+        record_size = 2 * batch + torch.sym_min(batch * classes, targets.numel() + batch)
+        wide = torch.promote_types(log_probs.dtype, torch.float32)
+        loss = log_probs.new_empty((batch,) if REDUCTIONS[reduction] == "none" else ())
+        return loss, log_probs.new_empty(frames * record_size, dtype=wide)
+
+    @staticmethod
+    def reference(*args: Any) -> Tensor:
+        *inputs, batch_first, reduction, zero_infinity, normalize = args
+        options = {"reduction": REDUCTIONS[reduction], "zero_infinity": zero_infinity}
+        return reference.ctc_loss(*inputs, **options, batch_first=batch_first, normalize=normalize)
+
+    @staticmethod
+    def backward(ctx: Any, grad_loss: Tensor | None, _: None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        grad = None
+        if grad_loss is not None and ctx.needs_input_grad[0]:
+            *inputs, saved = ctx.saved_tensors
+            grad = _ctc_loss_backward(grad_loss, saved, *inputs, *ctx.options)
+        return grad, None, None, None, None, None, None, None, None
+
+
+class CtcLossBackward(NativeFunction):
+    op = "ctc_loss_backward"
+    tensor_count, differentiable = 6, (0, 2)
+
+    @staticmethod
+    def fake(grad_loss: Tensor, saved: Tensor, log_probs: Tensor, *_: Any) -> Tensor:
+        return log_probs.new_empty(log_probs.shape)
+
+    @staticmethod
+    def reference(grad_loss: Tensor, saved: Tensor, *args: Any) -> Tensor:
+        return pull_back(CtcLoss.reference, args, [0], [grad_loss])[0]
+
+
+class CtcPosteriors(NativeFunction):
+    op = "ctc_posteriors"
+    tensor_count, differentiable = 4, (0,)
+
+    @staticmethod
+    def fake(log_probs: Tensor, *_: Any) -> Tensor:
+        return log_probs.new_empty(log_probs.shape)
+
+    @staticmethod
+    def reference(*args: Any) -> Tensor:
+        return reference.ctc_posteriors(*args[:-1], batch_first=args[-1])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        if grad is not None:
+            grad = _ctc_posteriors_backward(grad, *ctx.saved_tensors, *ctx.options)
+        return grad, None, None, None, None, None
+
+
+class CtcPosteriorsBackward(NativeFunction):
+    op = "ctc_posteriors_backward"
+    tensor_count, differentiable = 5, (0, 1)
+
+    @staticmethod
+    def fake(grad: Tensor, log_probs: Tensor, *_: Any) -> Tensor:
+        return log_probs.new_empty(log_probs.shape)
+
+    @staticmethod
+    def reference(grad: Tensor, *args: Any) -> Tensor:
+        return pull_back(CtcPosteriors.reference, args, [0], [grad])[0]
+
+
+_ctc_loss = wire(CtcLoss)
+_ctc_loss_backward = wire(CtcLossBackward)
+_ctc_posteriors = wire(CtcPosteriors)
+_ctc_posteriors_backward = wire(CtcPosteriorsBackward)
+
+
+def _as_lengths(op: str, name: str, lengths: Discrete | None) -> Tensor | None:
+    lengths = as_discrete(op, name, lengths)
+    return lengths if lengths is None or lengths.dim() == 1 else lengths.reshape(-1)
+
+
+def _as_targets(op: str, targets: Discrete) -> Tensor:
+    if isinstance(targets, list | tuple) and all(isinstance(row, list | tuple) for row in targets):
+        width = max(map(len, targets), default=0)
+        targets = [[*row, *[-1] * (width - len(row))] for row in targets]
+    tensor = as_discrete(op, "targets", targets)
+    check_tensor(op, "targets", tensor)
+    return tensor
+
+
+def _batched_inputs(
+    op: str,
+    log_probs: Tensor,
+    targets: Discrete,
+    input_lengths: Discrete | None,
+    target_lengths: Discrete | None,
+    blank: int,
+    batch_first: bool,
+) -> tuple[Any, ...]:
+    check_tensor(op, "log_probs", log_probs)
+    if not isinstance(targets, Tensor):
+        targets = _as_targets(op, targets)
+    if autocast_dtype(log_probs):
+        log_probs = log_probs.float()
+    if log_probs.dim() == 2:
+        log_probs, targets, batch_first = log_probs[None], torch.atleast_2d(targets), True
+    input_lengths = _as_lengths(op, "input_lengths", input_lengths)
+    target_lengths = _as_lengths(op, "target_lengths", target_lengths)
+    return (
+        log_probs,
+        targets,
+        input_lengths,
+        target_lengths,
+        as_int(op, "blank", blank),
+        batch_first,
+    )
+
+
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Discrete,
+    input_lengths: Discrete | None = None,
+    target_lengths: Discrete | None = None,
+    blank: int = 0,
+    reduction: str = "mean",
+    zero_infinity: bool = False,
+    *,
+    batch_first: bool = False,
+    normalize: bool = True,
+) -> Tensor:
+    """The CTC loss, with the log-softmax fused. Takes every valid call of ``F.ctc_loss``.
+
+    Args:
+        log_probs: (T, B, C) logits or log-probabilities; (B, T, C) with `batch_first`; or (T, C).
+        targets: (B, L) padded labels, or all of them concatenated.
+        input_lengths: (B,) frames per sequence. By default T.
+        target_lengths: (B,) labels per sequence. By default up to the first negative label.
+        blank: the blank's class. A negative one counts from the last.
+        reduction: "none", "sum", or "mean" of the losses each divided by its target's length.
+        zero_infinity: a target that cannot fit gives 0 instead of inf. Its gradient is always 0.
+        normalize: if False the scores are used as they are, and the gradient is minus the
+            posteriors.
+    """
+    if reduction not in REDUCTIONS:
+        raise ValueError(
+            f"torchops.ctc_loss: reduction must be one of {REDUCTIONS}, got {reduction!r}"
+        )
+    inputs = _batched_inputs(
+        "ctc_loss", log_probs, targets, input_lengths, target_lengths, blank, batch_first
+    )
+    loss = _ctc_loss(*inputs, REDUCTIONS.index(reduction), zero_infinity, normalize)
+    return loss[0] if reduction == "none" and log_probs.dim() == 2 else loss
+
+
+def ctc_posteriors(
+    log_probs: Tensor,
+    targets: Discrete,
+    input_lengths: Discrete | None = None,
+    target_lengths: Discrete | None = None,
+    blank: int = 0,
+    *,
+    batch_first: bool = False,
+) -> Tensor:
+    """Each class's occupancy per frame given the target, shaped like `log_probs`.
+
+    It is zero on padding and where the target cannot fit. Arguments are as for `ctc_loss`.
+    """
+    inputs = _batched_inputs(
+        "ctc_posteriors", log_probs, targets, input_lengths, target_lengths, blank, batch_first
+    )
+    posteriors = _ctc_posteriors(*inputs)
+    return posteriors[0] if log_probs.dim() == 2 else posteriors
