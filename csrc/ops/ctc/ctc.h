@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "core/frame_array.h"
 #include "core/scalar.h"
 #include "cpu/isa.h"
 
@@ -24,15 +25,6 @@ struct CtcSequence {
   static constexpr int64_t kShift = 0, kScale = 1, kPosteriors = 2;
   int64_t record_size() const { return kPosteriors + alphabet_size; }
   int64_t record(int64_t frame) const { return first_record + frame * record_size(); }
-};
-
-// A (frames, batch, classes) array with contiguous classes.
-template <class S>
-struct FrameArray {
-  S* data;
-  int64_t frame_stride, batch_stride;
-
-  S* row(int64_t frame, int64_t b) const { return data + frame * frame_stride + b * batch_stride; }
 };
 
 template <class S>

@@ -1,0 +1,100 @@
+// The checked arguments that the LSTM's forward and backward ops share.
+#pragma once
+
+#include "core/tensor.h"
+#include "ops/lstm/lstm.h"
+
+namespace torchops {
+
+// The ops' tensor arguments, in the schema's order. The first five come once per direction.
+enum LstmArgument {
+  kInput,
+  kWeightIh,
+  kBias,
+  kWeightHh,
+  kWeightHr,
+  kPerDirection,
+  kH0 = 2 * kPerDirection,
+  kC0,
+  kDifferentiableCount,
+  kLengths = kDifferentiableCount,
+  kMask,
+  kReset,
+  kTensorCount
+};
+
+using LstmTensors = std::array<OptionalTensor, kTensorCount>;
+
+class LstmLayer {
+ public:
+  static constexpr int kArgumentCount = kTensorCount + 2;
+
+  // Takes over that many values of a boxed call.
+  explicit LstmLayer(StableIValue* stack);
+
+  bool is_reversed(int direction) const { return reverse_ != (direction == 1); }
+  // (batch, width) for one direction, (2, batch, width) for two.
+  std::vector<int64_t> state_shape(int64_t width) const;
+  std::array<int64_t, 3> sequence_shape(int64_t width) const {
+    return {sizes.frames, sizes.batch, sizes.directions * width};
+  }
+  int64_t saved_size() const;
+  LstmSchedule schedule() const;
+
+  // One direction's share of tensors shaped like the arguments, or like the four results.
+  template <class T>
+  LstmOperands<T> operands(const LstmTensors& given, int direction) const {
+    const OptionalTensor* own = &given[direction * kPerDirection];
+    const bool own_input = tensors[direction * kPerDirection].has_value();
+    return {frames_of<T>(own_input ? own[kInput] : given[kInput], 0),
+            at<T>(own[kWeightIh], 0),
+            at<T>(own[kBias], 0),
+            at<T>(own[kWeightHh], 0),
+            at<T>(own[kWeightHr], 0),
+            at<T>(given[kH0], direction * sizes.batch * sizes.output),
+            at<T>(given[kC0], direction * sizes.batch * sizes.hidden)};
+  }
+
+  template <class T>
+  LstmResults<T> results(const std::array<OptionalTensor, 4>& given, int direction) const {
+    const auto& [output, h_n, c_n, cells] = given;
+    return {frames_of<T>(output, direction * sizes.output),
+            frames_of<T>(return_cells ? cells : std::nullopt, direction * sizes.hidden),
+            at<T>(h_n, direction * sizes.batch * sizes.output),
+            at<T>(c_n, direction * sizes.batch * sizes.hidden)};
+  }
+
+  template <class T>
+  T* saved(const OptionalTensor& all, int direction) const {
+    return at<T>(all, direction * (saved_size() / sizes.directions));
+  }
+
+  LstmTensors tensors;
+  Checks check{"lstm"};
+  LstmSizes sizes;
+  ScalarType dtype;
+  bool return_cells;
+
+ private:
+  template <class T>
+  static T* at(const OptionalTensor& tensor, int64_t offset) {
+    if (!tensor || tensor->numel() == 0) return nullptr;
+    if constexpr (std::is_const_v<T>) {
+      return read<T>(*tensor) + offset;
+    } else {
+      return write<T>(*tensor) + offset;
+    }
+  }
+
+  template <class T>
+  static FrameArray<T> frames_of(const OptionalTensor& tensor, int64_t offset) {
+    if (!tensor) return {};
+    return {at<T>(tensor, offset), tensor->stride(0), tensor->stride(1)};
+  }
+
+  void check_operands();
+
+  bool reverse_;
+};
+
+}  // namespace torchops

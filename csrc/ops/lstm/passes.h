@@ -1,0 +1,150 @@
+// What the LSTM's two passes share: the saved layout, and the division of work between threads.
+//
+// Both walk through time in chunks of a few hundred rows. Products that do not depend on the
+// recurrence are done once per chunk, while its rows are in cache. No sum is ever split between
+// threads, so the bits do not depend on their number.
+#pragma once
+
+#include "cpu/gemm.h"
+#include "ops/lstm/lstm.h"
+
+namespace torchops::TORCHOPS_TARGET {
+
+inline constexpr int64_t kChunkRows = 256;
+
+inline int64_t chunk_capacity(const LstmSizes& sizes, const LstmSchedule& schedule) {
+  return std::min(schedule.rows(), std::max(kChunkRows, sizes.batch));
+}
+
+inline cpu::Range rows_of(const LstmSchedule& schedule, cpu::Range steps) {
+  return {schedule.first_row(steps.begin), schedule.first_row(steps.end)};
+}
+
+// A group is one vector's worth of hidden units. Its record holds five vectors: the activated
+// i, f, g and o, and the incoming c. Records are ordered by step, group and rank, as they are
+// visited. After them comes the matrix of every row's incoming h.
+template <class T>
+struct SavedRows {
+  static constexpr int64_t kRecordSize = 5 * kLanes<std::remove_const_t<T>>;
+
+  const LstmSizes& sizes;
+  const LstmSchedule& schedule;
+  T* data;
+
+  T* record(int64_t step, int64_t group, int64_t rank) const {
+    return data + schedule.first_row(step) * 5 * sizes.padded_hidden() +
+           (group * schedule.alive(step) + rank) * kRecordSize;
+  }
+  T* incoming_h(int64_t step) const {
+    return data + schedule.rows() * 5 * sizes.padded_hidden() +
+           schedule.first_row(step) * sizes.padded_output();
+  }
+};
+
+// One of `count` equal shares.
+struct Share {
+  int64_t index, count;
+
+  cpu::Range of(int64_t size) const { return cpu::split(size, count, index); }
+  cpu::Range of(cpu::Range range) const {
+    const auto [begin, end] = of(range.size());
+    return {range.begin + begin, range.begin + end};
+  }
+};
+
+// The columns that a range of blocks, each `width` wide, covers of `total`.
+inline cpu::Range columns_of(cpu::Range blocks, int64_t width, int64_t total) {
+  return {std::min(blocks.begin * width, total), std::min(blocks.end * width, total)};
+}
+
+// Odd steps go through the weights backwards, and so begin with those still in cache.
+inline int64_t zigzag(cpu::Range range, int64_t position, int64_t step) {
+  return step % 2 ? range.begin + range.end - 1 - position : position;
+}
+
+// Copies some columns of a row. A null source stands for zeros.
+template <class T>
+TORCHOPS_INLINE void copy_columns(const T* source, cpu::Range columns, T* target) {
+  for (int64_t c = columns.begin; c < columns.end; c += kLanes<T>) {
+    const int64_t left = columns.end - c;
+    store_first(target + c, source ? load_first(source + c, left) : Vec<T>{}, left);
+  }
+}
+
+template <class T>
+TORCHOPS_INLINE void add_columns(const T* source, cpu::Range columns, T* target) {
+  for (int64_t c = columns.begin; c < columns.end; c += kLanes<T>) {
+    const int64_t left = columns.end - c;
+    store_first(target + c, load_first(target + c, left) + load_first(source + c, left), left);
+  }
+}
+
+template <class T>
+void zero_padding(const LstmSizes& sizes, const LstmSchedule& schedule, FrameArray<T> array,
+                  int64_t width, Share share) {
+  if (!array.data || schedule.rows() == sizes.frames * sizes.batch) return;
+  const auto [begin, end] = share.of(sizes.frames);
+  for (int64_t t = begin; t < end; ++t) {
+    for (int64_t b = 0; b < sizes.batch; ++b) {
+      if (!schedule.is_live(t, b)) copy_columns<T>(nullptr, {0, width}, array.row(t, b));
+    }
+  }
+}
+
+// Threads go to directions first, then to shards of the batch, which never wait for one another.
+// Where shards would be too thin to pay for streaming the weights, threads take slices of the
+// weights instead, and meet after every stage of every step.
+class Team {
+ public:
+  Team(const LstmSizes& sizes, const LstmSchedule& schedule, int64_t element_bytes)
+      : schedule_(schedule), directions_(sizes.directions) {
+    const int64_t weights = 4 * sizes.hidden * (sizes.input + sizes.output);
+    const double products = static_cast<double>(weights) * directions_ * (schedule.rows() + 8);
+    threads_ = cpu::threads_for(std::min(products, 1e18), kProductsPerThread);
+    per_direction_ = std::max<int64_t>(threads_ / directions_, 1);
+    shards_ = std::clamp<int64_t>(sizes.batch / kRowsPerShard, 1, per_direction_);
+    const int64_t recurrent_bytes = 4 * sizes.hidden * sizes.output * element_bytes;
+    slices_ = std::clamp<int64_t>(recurrent_bytes / kBytesPerSlice, 1, per_direction_ / shards_);
+    if (slices_ == 1) shards_ = std::clamp<int64_t>(sizes.batch, 1, per_direction_);
+  }
+
+  // Calls work(direction, share) on every thread.
+  template <class Work>
+  void share_out(Work work) const {
+    cpu::parallel_tasks(directions_ * per_direction_, threads_, [&](int64_t task) {
+      work(task / per_direction_, Share{task % per_direction_, per_direction_});
+    });
+  }
+
+  // Calls work(direction, step, stage, ranks, slice) for each of `stages` stages of each step.
+  template <class Work>
+  void run_steps(cpu::Range steps, bool backwards, int stages, Work work) const {
+    const auto run = [&](int64_t task, int64_t tick) {
+      const int64_t step = backwards ? steps.end - 1 - tick / stages : steps.begin + tick / stages;
+      const Share shard{task / slices_ % shards_, shards_};
+      cpu::Range ranks = shard.of(schedule_.alive(steps.begin));
+      ranks.end = std::min(ranks.end, schedule_.alive(step));
+      if (ranks.size() <= 0) return;
+      work(task / slices_ / shards_, step, tick % stages, ranks, Share{task % slices_, slices_});
+    };
+    const int64_t tasks = directions_ * shards_ * slices_, ticks = steps.size() * stages;
+    if (slices_ == 1) {
+      cpu::parallel_tasks(tasks, threads_, [&](int64_t task) {
+        for (int64_t tick = 0; tick < ticks; ++tick) run(task, tick);
+      });
+    } else {
+      for (int64_t tick = 0; tick < ticks; ++tick) {
+        cpu::parallel_tasks(tasks, threads_, [&](int64_t task) { run(task, tick); });
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kProductsPerThread = 1 << 20, kRowsPerShard = 12;
+  static constexpr int64_t kBytesPerSlice = 384 << 10;
+
+  const LstmSchedule& schedule_;
+  int64_t directions_, threads_, per_direction_, shards_, slices_;
+};
+
+}  // namespace torchops::TORCHOPS_TARGET
