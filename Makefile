@@ -29,10 +29,10 @@ lint: .venv/ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
 format: .venv/ready
-	$(BIN)/clang-format -i $(NATIVE_SOURCES)
+	@$(BIN)/clang-format -i $(NATIVE_SOURCES)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 

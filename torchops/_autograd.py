@@ -19,6 +19,9 @@ Tensors = tuple[Tensor, ...]
 _library = torch.library.Library("torchops", "IMPL")
 _below_autograd = torch._C._AutoDispatchBelowAutograd
 _any_requires_grad = torch._C._any_requires_grad
+_grad_enabled = torch.is_grad_enabled
+_has_torch_function = torch._C._has_torch_function
+_call_boxed = torch._C._dispatch_call_boxed
 _transforms_active = torch._C._are_functorch_transforms_active
 _key_included = torch._C._dispatch_tls_is_dispatch_key_included
 _BATCHED_GRADS = torch._C._dispatch_key_parse("VmapMode")  # autograd's own, older vmap
@@ -98,8 +101,7 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
     record = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def forward(*args: Any) -> Any:
-        with _below_autograd():
-            return recorded_op(*args)
+        return _run_kernel(recorded_op, args)
 
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
         # PyTorch turns forward mode off in here, which would make a jvp of a jvp silently zero.
@@ -115,10 +117,9 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
         return results[0] if len(results) == 2 else results[:-1]
 
     def autograd_kernel(*args: Any) -> Any:
-        if _is_differentiated(args):
+        if (_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
             return results_of_op(record(*args))
-        with _below_autograd():
-            return op(*args)
+        return _run_kernel(op, args)
 
     def call(*args: Any) -> Any:
         if torch.compiler.is_compiling() or _transforms_active() or _key_included(_BATCHED_GRADS):
@@ -144,10 +145,10 @@ def _register(
     torch.library.register_fake(op, lambda *args: keep(fake(*args)), lib=_library)
 
 
-def _is_differentiated(args: tuple[Any, ...]) -> bool:
-    if torch.is_grad_enabled() and _any_requires_grad(*args):
-        return True
-    return forward_ad._current_level >= 0
+def _run_kernel(op: Any, args: tuple[Any, ...]) -> Any:
+    with _below_autograd():
+        # The op's own search for __torch_function__ costs a quarter of a microsecond per argument.
+        return op(*args) if _has_torch_function(args) else _call_boxed(op._handle, *args)
 
 
 def save(ctx: Any, *tensors: Tensor | None) -> None:

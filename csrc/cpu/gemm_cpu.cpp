@@ -16,12 +16,27 @@ constexpr int64_t kBlockRows = 192;
 template <class T>
 constexpr int64_t kBlockPanels = (512 << 10) / (kBlockDepth * kPanelWidth<T> * sizeof(T));
 
+constexpr int64_t kPrefetchDepth = 12;
+
+template <int Vectors>
+TORCHOPS_INLINE void prefetch(const void* address) {
+  for (int offset = 0; offset < Vectors * kVectorBytes; offset += 64) {
+    __builtin_prefetch(static_cast<const char*>(address) + offset);
+  }
+}
+
 template <class T, int Rows, int Vectors>
 void multiply_tile(int64_t columns, int64_t depth, const MatrixView<const T>& a, const T* panel,
                    const ProductTarget<T>& target) {
   Tile<T, Rows, Vectors> tile;
-  tile.add_product(a, panel, kPanelWidth<T>, depth);
   const auto [data, stride, addend, addend_stride] = target;
+  // The target's rows are far apart and the panel outgrows L1: both need asking for in advance.
+  for (int i = 0; i < Rows; ++i) prefetch<Vectors>(data + i * stride);
+  const MatrixView<const T> left = a;
+  for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth<T>) {
+    if constexpr (Rows > 1) prefetch<Vectors>(panel + kPrefetchDepth * kPanelWidth<T>);
+    tile.add_outer_product(&left(0, k), left.row_stride, panel);
+  }
   const auto lanes = [=](int j) { return j + 1 < Vectors ? kLanes<T> : columns - j * kLanes<T>; };
   if (addend) {
     tile.for_each([&, addend = addend, addend_stride = addend_stride](int i, int j, Vec<T>& sum) {

@@ -1,6 +1,7 @@
 #include "cpu/memory.h"
 
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <new>
 
@@ -32,16 +33,23 @@ void prepare_fresh_memory(void* data, int64_t bytes) {
   if (bytes > 0 && poison.load(std::memory_order_relaxed)) std::memset(data, 0xff, bytes);
 }
 
+// Aligns within a plain malloc, which is several times quicker than an aligned one and reuses
+// freed blocks better. The byte before the data holds its distance from the block's start.
 void* allocate(int64_t count, int64_t element_bytes) {
   if (count == 0) return nullptr;
   int64_t bytes;
-  void* data;
-  if (count < 0 || __builtin_mul_overflow(count, element_bytes, &bytes) ||
-      posix_memalign(&data, kCacheLineBytes, bytes) != 0) {
-    throw std::bad_alloc();
-  }
+  if (count < 0 || __builtin_mul_overflow(count, element_bytes, &bytes)) throw std::bad_alloc();
+  auto* block = static_cast<uint8_t*>(std::malloc(static_cast<size_t>(bytes) + kCacheLineBytes));
+  if (!block) throw std::bad_alloc();
+  uint8_t* data = block + kCacheLineBytes - reinterpret_cast<uintptr_t>(block) % kCacheLineBytes;
+  data[-1] = data - block;
   prepare_fresh_memory(data, bytes);
   return data;
+}
+
+void release(void* data) {
+  auto* bytes = static_cast<uint8_t*>(data);
+  std::free(bytes - bytes[-1]);
 }
 
 }  // namespace torchops::cpu

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 
 namespace torchops::cpu {
@@ -16,6 +15,7 @@ void set_poison(bool enabled);
 
 // Aligned to a cache line. Throws std::bad_alloc.
 void* allocate(int64_t count, int64_t element_bytes);
+void release(void* data);
 
 // An uninitialised array.
 template <class T>
@@ -29,7 +29,7 @@ class Buffer {
 
  private:
   struct Free {
-    void operator()(T* data) const { std::free(data); }
+    void operator()(T* data) const { release(data); }
   };
   std::unique_ptr<T, Free> data_;
 };

@@ -122,9 +122,9 @@ class LSTM(nn.Module):
             _check_shape(name, flag, input.shape[:-1])
         if input.dim() == 2:
             self._check_state(h0, c0, ())
-            batched = [None if t is None else t.unsqueeze(1) for t in (input, h0, c0, *flags)]
+            h0, c0, *flags = [None if t is None else t.unsqueeze(1) for t in (h0, c0, *flags)]
             lengths = None if lengths is None else lengths.reshape(-1)
-            output, h_n, c_n = self._forward_padded(*batched[:3], lengths, *batched[3:])
+            output, h_n, c_n = self._forward_padded(input.unsqueeze(1), h0, c0, lengths, *flags)
             return output.squeeze(1), (h_n.squeeze(1), c_n.squeeze(1))
         if self.batch_first:
             input, flags = input.transpose(0, 1), [None if f is None else f.T for f in flags]

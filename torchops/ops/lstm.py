@@ -1,6 +1,7 @@
 """The LSTM recurrence, in one direction or two."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -40,10 +41,10 @@ class Lstm(NativeFunction):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         *tensors, saved = ctx.saved_tensors
-        wanted = [index for index in range(_OPERANDS) if ctx.needs_input_grad[index]]
-        bits = sum(1 << index for index in wanted)
+        wanted = list(compress(range(_OPERANDS), ctx.needs_input_grad))
+        bits = sum([1 << index for index in wanted])
         found = _lstm_backward(*grads[:4], saved, *tensors, *ctx.options, bits)
-        return tuple(found[index] if index in wanted else None for index in range(_OPERANDS + 5))
+        return tuple([found[index] if index in wanted else None for index in range(_OPERANDS + 5)])
 
 
 class LstmBackward(NativeFunction):
@@ -109,14 +110,10 @@ def _recur(
     return_cells: bool,
 ) -> tuple[Any, ...]:
     operands, narrow = widen(op, operands)
-    results = lstm_layer(
-        *operands,
-        as_discrete(op, "lengths", lengths),
-        as_discrete(op, "mask", mask),
-        as_discrete(op, "reset", reset),
-        reverse,
-        return_cells,
-    )
+    lengths = as_discrete(op, "lengths", lengths)
+    if mask is not None or reset is not None:
+        mask, reset = as_discrete(op, "mask", mask), as_discrete(op, "reset", reset)
+    results = lstm_layer(*operands, lengths, mask, reset, reverse, return_cells)
     output, h_n, c_n, cells = [result.to(narrow) for result in results] if narrow else results
     return (output, (h_n, c_n), cells) if return_cells else (output, (h_n, c_n))
 

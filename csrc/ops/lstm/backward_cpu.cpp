@@ -14,6 +14,8 @@
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
+constexpr int64_t kChunkRows = 256;  // the depth of each product that adds to a weight's gradient
+
 // Sums two directions' gradients into a shared input's. The first to reach a frame copies and the
 // second adds; as a + b = b + a, their order leaves no trace.
 class FrameSums {
@@ -51,7 +53,7 @@ class BackwardPass {
         grad_in_(problem.grad_in),
         saved_{sizes, schedule, problem.saved},
         gate_count_(4 * sizes.hidden),
-        capacity_(chunk_capacity(sizes, schedule)),
+        capacity_(chunk_capacity(sizes, schedule, kChunkRows)),
         c_stride_(sizes.padded_hidden()),
         h_stride_(sizes.padded_output()),
         dz_stride_(4 * c_stride_ + 16),  // off a power of two, so rows fall in different cache sets
@@ -251,27 +253,29 @@ void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
   const T* grad_input = directions[0].grad_in.input.data;
   const bool shared = grad_input && grad_input == directions[1].grad_in.input.data;
   FrameSums sums(shared ? sizes.frames * sizes.batch : 0);
-  const Team team(sizes, schedule, sizeof(T));
-  team.share_out([&](int d, Share share) { passes[d]->prepare(share, d == 0 || !shared); });
 
   // Without a projection a slice's gates need only its own columns of dh, so two stages merge.
   const int stages = directions[0].in.weight_hr ? 3 : 2;
   const std::vector<cpu::Range> chunks = schedule.chunks(kChunkRows);
-  for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
-    const cpu::Range steps = *chunk;
-    team.run_steps(steps, /*backwards=*/true, stages,
-                   [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
-                     const int64_t row = schedule.first_row(step) - schedule.first_row(steps.begin);
-                     if (stage == 0) passes[d]->receive(step, row, ranks, slice);
-                     if (stage == stages - 2)
-                       passes[d]->differentiate_gates(step, row, ranks, slice);
-                     if (stage == stages - 1) passes[d]->propagate(step, row, ranks, slice);
-                   });
-    team.share_out([&](int d, Share share) {
-      passes[d]->add_weight_gradients(steps, share);
-      passes[d]->add_input_gradient(steps, share, sums);
-    });
-  }
+  Team(sizes, schedule, sizeof(T)).launch([&](const Team& team) {
+    team.share_out([&](int d, Share share) { passes[d]->prepare(share, d == 0 || !shared); });
+    for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
+      const cpu::Range steps = *chunk;
+      team.run_steps(steps, /*backwards=*/true, stages,
+                     [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
+                       const int64_t row =
+                           schedule.first_row(step) - schedule.first_row(steps.begin);
+                       if (stage == 0) passes[d]->receive(step, row, ranks, slice);
+                       if (stage == stages - 2)
+                         passes[d]->differentiate_gates(step, row, ranks, slice);
+                       if (stage == stages - 1) passes[d]->propagate(step, row, ranks, slice);
+                     });
+      team.share_out([&](int d, Share share) {
+        passes[d]->add_weight_gradients(steps, share);
+        passes[d]->add_input_gradient(steps, share, sums);
+      });
+    }
+  });
   for (int d = 0; d < sizes.directions; ++d) passes[d]->write_state_gradients();
 }
 

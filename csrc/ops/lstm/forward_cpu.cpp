@@ -10,6 +10,8 @@ namespace {
 
 static_assert(kPanelVectors == 4, "a panel holds the four gates");
 
+constexpr int64_t kChunkRows = 96;
+
 template <class T>
 class ForwardPass {
   static constexpr int64_t kWidth = kPanelWidth<T>, kRowsPerProduct = 48;
@@ -23,7 +25,7 @@ class ForwardPass {
         out_(problem.out),
         saved_{sizes, schedule, problem.saved},
         groups_(ceil_div(sizes.hidden, kLanes<T>)),
-        capacity_(chunk_capacity(sizes, schedule)),
+        capacity_(chunk_capacity(sizes, schedule, kChunkRows)),
         c_stride_(sizes.padded_hidden()),
         h_stride_(sizes.padded_output()),
         weight_ih_(in_.weight_ih ? sizes.input : 0, groups_ * kWidth),
@@ -205,16 +207,17 @@ void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
                   const std::array<LstmForward<T>, 2>& directions) {
   std::optional<ForwardPass<T>> passes[2];
   for (int d = 0; d < sizes.directions; ++d) passes[d].emplace(sizes, schedule, directions[d]);
-  const Team team(sizes, schedule, sizeof(T));
-  team.share_out([&](int d, Share share) { passes[d]->prepare(share); });
-  for (const cpu::Range steps : schedule.chunks(kChunkRows)) {
-    team.share_out([&](int d, Share share) { passes[d]->project_inputs(steps, share); });
-    team.run_steps(steps, /*backwards=*/false, directions[0].in.weight_hr ? 2 : 1,
-                   [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
-                     if (stage == 0) passes[d]->update_cells(steps.begin, step, ranks, slice);
-                     if (stage == 1) passes[d]->project_outputs(step, ranks, slice);
-                   });
-  }
+  Team(sizes, schedule, sizeof(T)).launch([&](const Team& team) {
+    team.share_out([&](int d, Share share) { passes[d]->prepare(share); });
+    for (const cpu::Range steps : schedule.chunks(kChunkRows)) {
+      team.share_out([&](int d, Share share) { passes[d]->project_inputs(steps, share); });
+      team.run_steps(steps, /*backwards=*/false, directions[0].in.weight_hr ? 2 : 1,
+                     [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
+                       if (stage == 0) passes[d]->update_cells(steps.begin, step, ranks, slice);
+                       if (stage == 1) passes[d]->project_outputs(step, ranks, slice);
+                     });
+    }
+  });
 }
 
 template void lstm_forward(const LstmSizes&, const LstmSchedule&,

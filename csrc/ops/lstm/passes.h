@@ -10,10 +10,8 @@
 
 namespace torchops::TORCHOPS_TARGET {
 
-inline constexpr int64_t kChunkRows = 256;
-
-inline int64_t chunk_capacity(const LstmSizes& sizes, const LstmSchedule& schedule) {
-  return std::min(schedule.rows(), std::max(kChunkRows, sizes.batch));
+inline int64_t chunk_capacity(const LstmSizes& sizes, const LstmSchedule& schedule, int64_t rows) {
+  return std::min(schedule.rows(), std::max(rows, sizes.batch));
 }
 
 inline cpu::Range rows_of(const LstmSchedule& schedule, cpu::Range steps) {
@@ -108,11 +106,24 @@ class Team {
     if (slices_ == 1) shards_ = std::clamp<int64_t>(sizes.batch, 1, per_direction_);
   }
 
+  // Calls pass(team) once for all directions; or, when each has just one thread, once for each with
+  // a team of its own, so that they never wait for one another.
+  template <class Pass>
+  void launch(Pass pass) const {
+    if (per_direction_ > 1) return pass(*this);
+    cpu::parallel_tasks(directions_, threads_, [&](int64_t direction) {
+      Team alone = *this;
+      alone.first_direction_ = direction;
+      alone.directions_ = alone.threads_ = 1;
+      pass(alone);
+    });
+  }
+
   // Calls work(direction, share) on every thread.
   template <class Work>
   void share_out(Work work) const {
     cpu::parallel_tasks(directions_ * per_direction_, threads_, [&](int64_t task) {
-      work(task / per_direction_, Share{task % per_direction_, per_direction_});
+      work(first_direction_ + task / per_direction_, Share{task % per_direction_, per_direction_});
     });
   }
 
@@ -125,7 +136,8 @@ class Team {
       cpu::Range ranks = shard.of(schedule_.alive(steps.begin));
       ranks.end = std::min(ranks.end, schedule_.alive(step));
       if (ranks.size() <= 0) return;
-      work(task / slices_ / shards_, step, tick % stages, ranks, Share{task % slices_, slices_});
+      work(first_direction_ + task / slices_ / shards_, step, tick % stages, ranks,
+           Share{task % slices_, slices_});
     };
     const int64_t tasks = directions_ * shards_ * slices_, ticks = steps.size() * stages;
     if (slices_ == 1) {
@@ -144,7 +156,7 @@ class Team {
   static constexpr int64_t kBytesPerSlice = 384 << 10;
 
   const LstmSchedule& schedule_;
-  int64_t directions_, threads_, per_direction_, shards_, slices_;
+  int64_t first_direction_ = 0, directions_, threads_, per_direction_, shards_, slices_;
 };
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -1,0 +1,55 @@
+"""Importing the package, each time in a fresh interpreter."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import torchops
+
+PACKAGE = Path(torchops.__file__).parent
+
+
+def run(code, folder=PACKAGE.parent, **environment):
+    command = [sys.executable, "-c", code]
+    env = os.environ | environment
+    return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+
+def test_build_info():
+    info = torchops.build_info()
+    assert set(info) == {"version", "isa", "isas", "cuda"}
+    assert info["version"] == torchops.__version__
+    assert info["isa"] in info["isas"]
+    assert info["isas"][-1] == "baseline"
+
+
+def test_instruction_set_can_be_forced():
+    code = "import torchops; print(torchops.build_info()['isa'])"
+    assert run(code, TORCHOPS_ISA="baseline").stdout == "baseline\n"
+    assert "baseline), got 'mmx'" in run(code, TORCHOPS_ISA="mmx").stderr
+
+
+def test_training_needs_neither_dynamo_nor_numpy():
+    code = """
+import sys
+sys.modules["numpy"] = None
+import torch, torchops
+output = torchops.nn.BLSTM(2, 3)(torch.randn(5, 1, 2))[0]
+torchops.ctc_loss(output, [[1]]).backward()
+print("torch._dynamo" in sys.modules)
+"""
+    assert run(code).stdout == "False\n"
+
+
+@pytest.mark.parametrize("state", ["missing", "damaged"])
+def test_unusable_library_says_how_to_rebuild(tmp_path, state):
+    copy = shutil.copytree(PACKAGE, tmp_path / "torchops", ignore=shutil.ignore_patterns("*.so"))
+    if state == "damaged":
+        (copy / Path(torchops._C.__file__).name).write_text("not a library")
+    message = run("import torchops", tmp_path).stderr
+    assert "ImportError: torchops could not load its native library" in message
+    assert "pip install" in message
