@@ -1,37 +1,58 @@
 PYTHON ?= python3
-BIN := $(CURDIR)/.venv/bin
-NATIVE_SOURCES = $(shell find csrc -name '*.h' -o -name '*.cpp' -o -name '*.cu')
+DEVICE ?= cpu
+# Name an environment of your own, and nothing is installed into it: make test VENV=/path/to/env
+# Where $(PYTHON)'s own torch sees a GPU, that environment is the default.
+GPU_ENV := $(shell command -v nvidia-smi >/dev/null && $(PYTHON) -c \
+	"import sys, torch; torch.cuda.is_available() and print(sys.prefix)" 2>/dev/null)
+VENV ?= $(or $(GPU_ENV),.venv)
+BIN := $(abspath $(VENV))/bin
+READY := $(if $(filter .venv,$(VENV)),.venv/ready)
+NATIVE_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test test-huge lint format bench clean
+.PHONY: build demo test check-cuda test-huge lint format bench clean
 
 .venv/ready: requirements-dev.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+	.venv/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
 	touch $@
 
-build: .venv/ready
-	TORCHOPS_WERROR=1 $(BIN)/python setup.py --quiet build_ext --inplace
+.venv-cuda/ready:
+	$(PYTHON) -m venv .venv-cuda
+	.venv-cuda/bin/pip install --quiet --disable-pip-version-check --no-compile \
+		torch==2.14.1 "setuptools>=77" ninja numpy pytest
+	touch $@
+
+build: $(READY)
+	TORCHOPS_WERROR=1 $(BIN)/python3 setup.py --quiet build_ext --inplace
 
 demo: build
-	$(BIN)/python -m examples.handwriting
+	$(BIN)/python3 -m examples.handwriting
 
 test: build
-	$(BIN)/pytest -q $(ARGS)
+	$(BIN)/python3 -m pytest -q $(ARGS)
+
+# Builds as a user would beside a CUDA torch, for an old and a new GPU. It needs nvcc, but no GPU.
+check-cuda: .venv-cuda/ready
+	PATH=$(CURDIR)/.venv-cuda/bin:$$PATH TORCHOPS_CUDA=1 TORCHOPS_WERROR=1 \
+	TORCH_CUDA_ARCH_LIST="7.5;12.0" \
+		.venv-cuda/bin/pip install --quiet --force-reinstall --no-deps --no-build-isolation .
+	.venv-cuda/bin/python -I -m pytest -q -c /dev/null --rootdir tests/cuda_build \
+		--confcutdir tests/cuda_build tests/cuda_build
 
 test-huge: build
-	$(BIN)/pytest -q -m huge $(ARGS)
+	$(BIN)/python3 -m pytest -q -m huge $(ARGS)
 
 bench: build
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python3 -m benchmarks --device $(DEVICE) $(ARGS)
 
-lint: .venv/ready
+lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	@$(BIN)/clang-format --dry-run --Werror $(NATIVE_SOURCES)
 
-format: .venv/ready
+format: $(READY)
 	@$(BIN)/clang-format -i $(NATIVE_SOURCES)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .

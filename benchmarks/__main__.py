@@ -11,6 +11,7 @@ def main() -> int:
     known = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("ops", nargs="*", help=f"any of {', '.join(known)}; by default all")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     parser.add_argument("--only", default="", help="run just the suites with this in their title")
     parser.add_argument("--seconds", type=float, default=3, help="least time to spend on a row")
     parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
@@ -23,24 +24,35 @@ def main() -> int:
     if options.huge_pages:
         os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # PyTorch reads it once, so it is imported after
 
+    import torch
+
     from benchmarks import harness, measure, report
 
+    gpu = options.device == "cuda"
+    if gpu and not torch.cuda.is_available():
+        parser.error("--device cuda needs a GPU and a CUDA build of torch")
+    if gpu:
+        torch.set_default_device("cuda")
+        torch.backends.cudnn.allow_tf32 = False  # both sides compute in float32
+    comparisons_only = (
+        gpu or options.huge_pages
+    )  # and no gates: those are set for the plain CPU run
     machine = measure.describe_machine()
     print(machine, end="\n\n")
     passed = True
     for name in options.ops or known:
         tables = []
         for suite in importlib.import_module(f"benchmarks.bench_{name}").SUITES:
-            wanted = isinstance(suite, harness.Comparison) or not options.huge_pages
+            wanted = isinstance(suite, harness.Comparison) or not comparisons_only
             if wanted and options.only.lower() in suite.title.lower():
                 tables.append(suite.run(options.seconds))
                 print(report.markdown(tables[-1]), flush=True)
         passed &= all(table.passed for table in tables)
-        if options.write and not options.huge_pages:
-            report.write_results(name, machine, tables)
-        elif options.write and tables:
+        if options.write and tables and options.huge_pages:
             report.write_huge_page_results(name, tables)
-    return 0 if passed or options.huge_pages else 1
+        elif options.write and tables:
+            report.write_results(f"{name}_cuda" if gpu else name, machine, tables)
+    return 0 if passed or comparisons_only else 1
 
 
 if __name__ == "__main__":

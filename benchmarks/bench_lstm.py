@@ -16,7 +16,8 @@ def layer(kind: str, frames: int, batch: int, inputs: int, hidden: int) -> Case:
     module = torchops.nn.BLSTM(inputs, hidden)
     module.load_state_dict(stock.state_dict())
     x = torch.randn(frames, batch, inputs, requires_grad=kind != "inference")
-    lengths = torch.linspace(frames, frames // 2, batch).long() if kind == "ragged" else None
+    evenly = torch.linspace(frames, frames // 2, batch, device="cpu").long()
+    lengths = evenly if kind == "ragged" else None
 
     def ours() -> Tensor:
         return module(x, lengths=lengths)[0]

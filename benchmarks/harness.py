@@ -44,7 +44,7 @@ def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Cal
         results = function()
         outputs = [results] if isinstance(results, Tensor) else tree_leaves(results)
         if not cotangents:
-            generator = torch.Generator().manual_seed(0)
+            generator = torch.Generator(outputs[0].device).manual_seed(0)
             for output in outputs:
                 values = torch.randn(output.shape, dtype=output.dtype, generator=generator)
                 cotangents.append(torch.empty_like(output).copy_(values))

@@ -23,7 +23,19 @@ class Timing:
     spread: float  # interquartile range over the median
 
 
+def on_gpu() -> bool:
+    return torch.get_default_device().type == "cuda"
+
+
 def _seconds(call: Call, repeats: int = 1) -> float:
+    if on_gpu():
+        before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        before.record()
+        for _ in range(repeats):
+            call()
+        after.record()
+        after.synchronize()
+        return before.elapsed_time(after) / 1e3 / repeats
     start = time.perf_counter()
     for _ in range(repeats):
         call()
@@ -51,6 +63,11 @@ def _status_bytes(field: str) -> int:
 
 def peak_memory(call: Call) -> float:
     """How far one call raises the resident set, in bytes: results and all scratch. Needs glibc."""
+    if on_gpu():
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+        call()
+        return torch.cuda.max_memory_allocated() - held
     if platform.libc_ver()[0] != "glibc":
         return float("nan")
     gc.collect()
@@ -75,7 +92,11 @@ class Limits:
         self.bytes = 2 * self._source.nbytes
 
     def multiply(self) -> int:
-        return torch.ops.torchops._fma_rounds(self._ROUNDS)
+        if not on_gpu():
+            return torch.ops.torchops._fma_rounds(self._ROUNDS)
+        square = self._source[: 4096**2].view(4096, 4096)  # cuBLAS stands in for bare FMAs
+        torch.mm(square, square)
+        return 2 * 4096**3
 
     def copy(self) -> None:
         self._target.copy_(self._source)
@@ -86,10 +107,11 @@ def describe_machine() -> str:
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     name, family = (re.findall(rf"{key}\s*: (.*)", text) for key in ("model name", "cpu family"))
     cpu = f"{name[0]} (family {family[0]})" if name and family else platform.machine()
+    hardware = f"{cpu}, {torch.get_num_threads()} threads, {torchops.build_info()['isa']}"
     limits = Limits()
     multiply, copy = interleave([limits.multiply, limits.copy], 1)
     return (
-        f"{cpu}, {torch.get_num_threads()} threads, {torchops.build_info()['isa']}, "
+        f"{torch.cuda.get_device_name() if on_gpu() else hardware}, "
         f"torch {torch.__version__}; {limits.flops / multiply.median / 1e9:.0f} GFLOP/s in bare "
         f"FMAs, {limits.bytes / copy.median / 1e9:.0f} GB/s read plus written in a copy"
     )

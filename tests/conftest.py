@@ -1,9 +1,12 @@
+import contextlib
 import os
 
 import hypothesis
 import pytest
 import torch
 
+import emulator
+import torchops
 from torchops import _C
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,21 +19,54 @@ os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
 # An element that a kernel leaves unwritten, or reads before writing, turns up as NaN.
 _C.set_poison(True)
 
+# The contract is about float32, which cuDNN would otherwise round to TF32.
+torch.backends.cudnn.allow_tf32 = False
+
+HAS_GPU = torchops.build_info()["cuda"] and torch.cuda.is_available()
+
+
+def pytest_generate_tests(metafunc):
+    """`isa` repeats a test on each instruction set, and `device` on a GPU if there is one. Both
+    together, or `device` with the mark `emulated`, also run the CUDA kernels on the emulator."""
+    if "backend" not in metafunc.fixturenames:
+        return
+    names, marked = metafunc.fixturenames, metafunc.definition.get_closest_marker
+    backends = [] if marked("cuda_only") else _C.isas() if "isa" in names else ["cpu"]
+    if "device" in names:
+        emulate = "isa" in names or marked("emulated") or marked("cuda_only")
+        backends += ["emulated"] if emulate and emulator.AVAILABLE else []
+        backends += ["cuda"] if HAS_GPU else []
+    metafunc.parametrize("backend", backends, indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    with contextlib.ExitStack() as stack:
+        if request.param == "emulated":
+            stack.enter_context(emulator.running())
+        elif request.param in _C.isas():
+            stack.callback(_C.set_isa, _C.isa())
+            _C.set_isa(request.param)
+        yield request.param
+
+
+@pytest.fixture
+def isa(backend):
+    return backend
+
+
+@pytest.fixture
+def device(backend):
+    return "cuda" if backend == "cuda" else "cpu"
+
 
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
 
 
-@pytest.fixture(params=_C.isas())
-def isa(request):
-    """Runs a test once on every instruction set that this CPU has."""
-    before = _C.isa()
-    _C.set_isa(request.param)
-    yield request.param
-    _C.set_isa(before)
-
-
-@pytest.fixture(params=["cpu"])
-def device(request):
-    return request.param
+@pytest.fixture
+def everywhere(isa, device):
+    """Repeats a test on each back end, with new tensors on its device."""
+    with torch.device(device):
+        yield

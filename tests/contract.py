@@ -1,8 +1,11 @@
 """What every differentiable op promises. An op's test class inherits it and declares samples."""
 
+import contextlib
+
 import pytest
 import torch
 
+import emulator
 from contract_pytorch import PyTorchContract
 from sample import FLOAT_DTYPES, assert_close, assert_same_bits, cast, leaves, threads
 
@@ -48,6 +51,10 @@ class Contract(PyTorchContract):
     def large_samples(self):
         """Big enough to be split between threads, in each way that the op splits."""
         raise NotImplementedError
+
+    def cuda_samples(self):
+        """Just big enough to fill several warps and to reach each of the CUDA kernels."""
+        return []
 
     def resized_samples(self):
         """Calls that differ only in sizes (all above 1) and in the values of tensors."""
@@ -118,6 +125,7 @@ class Contract(PyTorchContract):
             options = {"check_fwd_over_rev": True, "check_batched_grad": True}
             assert torch.autograd.gradgradcheck(function, inputs, **options, fast_mode=True)
 
+    @pytest.mark.emulated
     def test_each_gradient_alone(self, device):
         sample = self.first_sample(device)
         names = list(sample.tensors(self.differentiable))
@@ -128,6 +136,7 @@ class Contract(PyTorchContract):
             self.energy(self.op(**sample.but(**{name: leaf}))).backward()
             assert_close(leaf.grad, grad, name)
 
+    @pytest.mark.emulated
     def test_discrete_inputs_get_no_gradient(self, device):
         for sample in self.small_samples():
             sample = self.convert(sample, torch.float64, device)
@@ -138,6 +147,7 @@ class Contract(PyTorchContract):
             self.energy(self.op(**floats)).backward()
             assert all(tensor.grad is None for tensor in discrete)
 
+    @pytest.mark.emulated
     @pytest.mark.parametrize("form", ["list", "int32", "int16", "float16", "bfloat16", "float64"])
     def test_forms_of_discrete_inputs(self, device, form):
         sample = self.first_sample(device)
@@ -160,6 +170,7 @@ class Contract(PyTorchContract):
         expected = self.run(self.op, sample.map(torch.clone), lambda grad: expand(grad).clone())
         assert_close(self.run(self.op, sample, grad_layout=expand), expected)
 
+    @pytest.mark.emulated
     def test_offsets_past_32_bits(self, device):
         sample = self.convert(self.first_sample(device), torch.float32, device)
         expected = self.run(self.op, sample)
@@ -177,11 +188,11 @@ class Contract(PyTorchContract):
     def test_padding_changes_nothing(self, device, isa):
         for sample in self.samples():
             sample = self.convert(sample, torch.float32, device)
-            if not (masks := self.padding(sample)):
+            if not (masks := self.padding(sample.map(torch.Tensor.cpu))):
                 continue
             junk = {
                 name: sample[name].masked_fill(
-                    mask, torch.nan if sample[name].is_floating_point() else 12345
+                    mask.to(device), torch.nan if sample[name].is_floating_point() else 12345
                 )
                 for name, mask in masks.items()
             }
@@ -189,17 +200,28 @@ class Contract(PyTorchContract):
             assert_same_bits(results, self.run(self.op, sample), sample)
             names = list(sample.tensors(self.differentiable))
             for name, grad in zip(names, results[-len(names) :], strict=True):
-                assert name not in masks or not grad.masked_select(masks[name]).any()
+                assert name not in masks or not grad.masked_select(masks[name].to(device)).any()
 
-    def test_same_bits_at_any_thread_count(self, device, isa):
+    def test_same_bits_at_any_thread_count(self, isa):
         for sample in self.large_samples():
-            sample = self.convert(sample, torch.float32, device)
+            sample = self.convert(sample, torch.float32, "cpu")
             with threads(1):
                 expected = self.check(sample)
             for count in (2, 2, 3, 8):
                 with threads(count):
                     assert_same_bits(self.run(self.op, sample), expected, (count, sample))
 
+    @pytest.mark.cuda_only
+    def test_same_bits_in_any_order_of_gpu_threads(self, device, backend):
+        for sample in [*self.small_samples(), *self.resized_samples(), *self.cuda_samples()]:
+            sample = self.convert(sample, torch.float32, device)
+            expected = self.check(sample)
+            for order, blocks in ("ascending", 2**31 - 1), ("descending", 2):
+                emulated = backend == "emulated"
+                with emulator.configured(order, blocks) if emulated else contextlib.nullcontext():
+                    assert_same_bits(self.run(self.op, sample), expected, (order, sample))
+
+    @pytest.mark.emulated
     def test_inputs_and_saved_tensors_stay_unchanged(self, device):
         sample = self.first_sample(device)
         before = sample.map(torch.clone)
@@ -209,9 +231,11 @@ class Contract(PyTorchContract):
         assert_same_bits(torch.autograd.grad(loss, inputs), first)
         assert_same_bits(sample.tensors(), before.tensors())
 
+    @pytest.mark.emulated
     def test_bad_input(self, device):
         for sample, error, pattern in self.bad_samples():
-            sample = sample.map(lambda t: t.to(device))
+            # Discrete inputs stay on the host: on a GPU a bad one would fail an assertion.
+            sample = sample.map(lambda t: t.to(device), set(sample) - set(self.discrete))
             before = sample.map(torch.clone).tensors()
             with pytest.raises(error, match=rf"torchops\.[\w.]+: .*{pattern}"):
                 self.op(**sample)

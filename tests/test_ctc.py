@@ -13,8 +13,6 @@ from contract_pytorch import RawCalls
 from sample import Sample, assert_close, golden_cases, randn, relative_error
 from torchops.reference import ctc as reference
 
-UNIFORM = torch.full((2, 1, 3), math.log(1 / 3))
-
 
 def batch(frames, size, classes, labels, **options):
     """The first sequence fills both axes, and the others are shorter."""
@@ -81,6 +79,9 @@ class CtcContract(Contract):
         yield batch(60, 9, 300, 12)
         yield batch(500, 1, 20, 130)  # a lone sequence, in several checkpointed blocks
         yield batch(40, 2, 4000, 5)
+
+    def cuda_samples(self):
+        return batch(50, 3, 40, 35), batch(6, 40, 5, 2)
 
     def resized_samples(self):
         return batch(11, 3, 7, 4), batch(20, 5, 7, 2), batch(31, 2, 7, 9)
@@ -155,7 +156,7 @@ def collapse(path):
 
 
 @pytest.mark.parametrize("frames", range(1, 7))
-def test_equals_enumeration_of_all_paths(isa, frames):
+def test_equals_enumeration_of_all_paths(everywhere, frames):
     scores = randn(frames, 3)
     paths = torch.tensor(list(itertools.product(range(3), repeat=frames)))
     weights = scores.gather(1, paths.T).sum(0).exp()
@@ -214,20 +215,21 @@ def test_no_gradient_work_unless_wanted():
     assert [op for op, _ in raw.calls] == [torch.ops.torchops.ctc_loss.default]
 
 
-def test_unnormalized_gradient_is_minus_the_posteriors(isa):
-    loss, grad = loss_and_grad(torchops.ctc_loss, UNIFORM, [[1]], normalize=False)
+def test_unnormalized_gradient_is_minus_the_posteriors(everywhere):
+    uniform = torch.full((2, 1, 3), math.log(1 / 3))
+    loss, grad = loss_and_grad(torchops.ctc_loss, uniform, [[1]], normalize=False)
     assert_close([loss, grad], [torch.tensor(3.0).log(), torch.tensor([[[-1, -2, 0]]] * 2) / 3])
 
 
 @pytest.mark.parametrize("masked", [-math.inf, -1e9, torch.finfo(torch.float32).min])
-def test_masked_class(isa, masked):
+def test_masked_class(everywhere, masked):
     logits = torch.tensor([[[0, 0, masked]]] * 2)
     loss, grad = loss_and_grad(torchops.ctc_loss, logits, [[1]])
     assert_close([loss, grad], [-torch.tensor(0.75).log(), torch.tensor([[[1, -1, 0]]] * 2) / 6])
 
 
 @pytest.mark.parametrize("masked", [-1e7, -1e9, -1e30])
-def test_target_that_needs_a_masked_class_still_gets_a_distribution(isa, masked):
+def test_target_that_needs_a_masked_class_still_gets_a_distribution(everywhere, masked):
     logits = torch.randn(40, 1, 4).index_fill(2, torch.tensor(2), masked)
     assert_close(torchops.ctc_loss(logits, [[1, 2, 3]], reduction="sum"), torch.tensor(-masked))
     assert_close(torchops.ctc_posteriors(logits, [[1, 2, 3]]).sum(2), torch.ones(40, 1))
@@ -235,7 +237,7 @@ def test_target_that_needs_a_masked_class_still_gets_a_distribution(isa, masked)
 
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("cause", ["repeat", "length", "class", "frame"])
-def test_impossible_target_spares_its_neighbour(isa, cause, normalize):
+def test_impossible_target_spares_its_neighbour(everywhere, cause, normalize):
     logits = torch.randn(2, 2, 3)
     target = {"repeat": [1, 1], "length": [1, 2, 1]}.get(cause, [2])
     if cause == "class":
@@ -256,7 +258,7 @@ def test_impossible_target_spares_its_neighbour(isa, cause, normalize):
 
 @pytest.mark.parametrize("normalize", [True, False])
 @pytest.mark.parametrize("value", [math.nan, math.inf])
-def test_nan_is_reported_and_stays_in_its_sequence(isa, value, normalize):
+def test_nan_is_reported_and_stays_in_its_sequence(everywhere, value, normalize):
     logits = torch.randn(5, 2, 3)
     logits[2, 0, 1] = value
     options = {"reduction": "none", "zero_infinity": True, "normalize": normalize}
@@ -265,7 +267,7 @@ def test_nan_is_reported_and_stays_in_its_sequence(isa, value, normalize):
     assert grad.isnan().any(2).any(0).tolist() == [True, False]
 
 
-def test_empty_targets_and_inputs(isa):
+def test_empty_targets_and_inputs(everywhere):
     logits = randn(4, 3, 3)
     losses = torchops.ctc_loss(logits, [[], [], [1]], [4, 0, 0], reduction="none")
     all_blank = -logits[:, 0].log_softmax(1)[:, 0].sum()
@@ -277,7 +279,7 @@ def test_empty_targets_and_inputs(isa):
     [(4000, 32, 800, 1), (8000, 5, 3, 0), (2300, 30, 1100, 1), (300, 8, 40, 100)],
     ids=["long", "flat", "many labels", "confidently wrong"],
 )
-def test_float32_stays_exact(isa, frames, classes, labels, scale):
+def test_float32_stays_exact(everywhere, frames, classes, labels, scale):
     logits = scale * torch.randn(frames, 1, classes)
     args = torch.arange(labels)[None] % (classes - 1) + 1, [frames], [labels]
     loss, grad = loss_and_grad(torchops.ctc_loss, logits, *args, reduction="sum")
@@ -294,8 +296,8 @@ def test_oversized_call_is_refused():
 
 
 @pytest.mark.parametrize("case", golden_cases("ctc"))
-def test_matches_the_original_op(isa, case):
-    args = case["logits"], case["labels"], case["seq_lengths"]
+def test_matches_the_original_op(everywhere, case):
+    args = case["logits"].to(torch.get_default_device()), case["labels"], case["seq_lengths"]
     options = {"blank": -1, "reduction": "none", "zero_infinity": True}
     loss, grad = loss_and_grad(torchops.ctc_loss, *args, **options)
     priors = torchops.ctc_posteriors(*args, blank=-1).sum(0)

@@ -76,6 +76,10 @@ class RecurrenceContract(Contract):
         yield self.make(20, 40, 40, "state", "lengths", "reset", return_cells=True)  # shards
         yield self.make(4, 3, 300, "state", "mask", "reset", return_cells=True)  # slices
 
+    def cuda_samples(self):
+        for hidden in (40, 130):  # on chip, and step by step
+            yield self.make(4, 3, hidden, "state", "mask", "reset", return_cells=True)
+
     def resized_samples(self):
         return [self.make(*sizes, 6, "state", "lengths") for sizes in [(3, 4), (5, 7), (9, 2)]]
 
@@ -123,10 +127,10 @@ class TestLstm(RecurrenceContract):
         for index, sample in enumerate(super().samples()):
             yield sample.but(reverse=index % 2 == 1)
 
-    def test_saturated_gates(self, isa):
+    def test_saturated_gates(self, device, isa):
         sample = self.make(5, 3, 4, "state")
         sample["gates"][1:4] = 100 * sample["gates"][1:4].sign()
-        results = self.check(self.convert(sample, torch.float32, "cpu"))
+        results = self.check(self.convert(sample, torch.float32, device))
         assert all(result.isfinite().all() for result in results)
 
 
@@ -179,7 +183,8 @@ def test_oversized_call_is_refused():
 
 
 @pytest.mark.parametrize("case", golden_cases("lstm"))
-def test_matches_the_original_op(isa, case):
+def test_matches_the_original_op(everywhere, case):
+    case = Sample(case).map(lambda tensor: tensor.to(torch.get_default_device()))
     gates, weight, c0 = (case[key].clone().requires_grad_() for key in ("Z", "V_h", "c"))
     mask = case["i"]
 

@@ -61,6 +61,9 @@ class TestLayer(Contract):
     def large_samples(self):
         return self.make(25, 30, 33, 40), self.make(4, 3, 20, 400, 210)
 
+    def cuda_samples(self):
+        return [self.make(3, 3, 5, 130)]
+
     def resized_samples(self):
         return [self.make(*sizes, 8, 6) for sizes in [(3, 4), (5, 7), (9, 5)]]
 
@@ -77,7 +80,10 @@ class TestLayer(Contract):
     @pytest.mark.parametrize("lengths", [None, [4, 2]])
     def test_autocast(self, device, lengths):
         """Autocast is the module's business, and gives one dtype with and without lengths."""
-        module, x = torchops.nn.BLSTM(3, 5, 2).to(device), torch.randn(4, 2, 3).bfloat16()
+        module, x = (
+            torchops.nn.BLSTM(3, 5, 2).to(device),
+            torch.randn(4, 2, 3).bfloat16().to(device),
+        )
         with torch.autocast(device, torch.bfloat16):
             results = module(x, lengths=lengths)
         assert {result.dtype for result in leaves(results)} == {torch.bfloat16}

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import torchops
+from torchops import __main__ as self_check
 
 PACKAGE = Path(torchops.__file__).parent
 
@@ -25,6 +26,15 @@ def test_build_info():
     assert info["version"] == torchops.__version__
     assert info["isa"] in info["isas"]
     assert info["isas"][-1] == "baseline"
+
+
+def test_self_check(capsys, monkeypatch):
+    assert self_check.main() == 0
+    assert f"torchops {torchops.__version__}" in capsys.readouterr().out
+    right = torchops.ctc_loss
+    monkeypatch.setattr(torchops, "ctc_loss", lambda *args: right(*args) * 1.001)
+    assert self_check.main() == 1
+    assert capsys.readouterr().out.count("FAILED") >= 1
 
 
 def test_instruction_set_can_be_forced():

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from torchops._native import ops
+from torchops._native import cuda_obstacle, ops, refuse_cuda
 
 Tensors = tuple[Tensor, ...]
 
@@ -143,6 +143,8 @@ def _register(
     # torch.func meets an op at this key first, and Function.apply peels its transforms one by one.
     _library.impl(op, lambda *args: keep(apply(*args)), "FuncTorchDynamicLayerFrontMode")
     torch.library.register_fake(op, lambda *args: keep(fake(*args)), lib=_library)
+    if cuda_obstacle and torch.version.cuda:
+        _library.impl(op, refuse_cuda, "CUDA")
 
 
 def _run_kernel(op: Any, args: tuple[Any, ...]) -> Any:

@@ -48,12 +48,18 @@ std::ostream& operator<<(std::ostream& out, DiscreteInput::Place place) {
   return out << (sizes.empty() ? "" : "]");
 }
 
+void check_lengths_shape(const Checks& check, const char* name, const OptionalTensor& lengths,
+                         int64_t batch, int64_t limit) {
+  if (!lengths) return;
+  check_shape(check, name, *lengths, {batch});
+  check_resolution(check, name, lengths->scalar_type(), limit);
+}
+
 std::vector<int64_t> read_lengths(const Checks& check, const char* name,
                                   const OptionalTensor& lengths, int64_t batch, int64_t limit) {
   std::vector<int64_t> values(batch, limit);
   if (!lengths) return values;
-  check_shape(check, name, *lengths, {batch});
-  check_resolution(check, name, lengths->scalar_type(), limit);
+  check_lengths_shape(check, name, lengths, batch, limit);
   const DiscreteInput input(check, name, *lengths);
   for (int64_t b = 0; b < batch; ++b) {
     values[b] = input[b];

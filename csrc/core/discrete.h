@@ -38,6 +38,10 @@ class DiscreteInput {
   int64_t (DiscreteInput::*element_)(int64_t) const;
 };
 
+// What can be checked of lengths without reading them.
+void check_lengths_shape(const Checks& check, const char* name, const OptionalTensor& lengths,
+                         int64_t batch, int64_t limit);
+
 // `batch` lengths in [0, limit]. Without a tensor they all equal `limit`.
 std::vector<int64_t> read_lengths(const Checks& check, const char* name,
                                   const OptionalTensor& lengths, int64_t batch, int64_t limit);

@@ -10,7 +10,9 @@ struct FrameArray {
   S* data = nullptr;
   int64_t frame_stride = 0, batch_stride = 0;
 
-  S* row(int64_t frame, int64_t b) const { return data + frame * frame_stride + b * batch_stride; }
+  constexpr S* row(int64_t frame, int64_t b) const {
+    return data + frame * frame_stride + b * batch_stride;
+  }
 };
 
 }  // namespace torchops

@@ -1,10 +1,17 @@
-// Scalar types and integer helpers, free of torch headers.
+// Scalar types and integer helpers, free of torch headers. CUDA kernels may call anything that is
+// constexpr or marked TORCHOPS_HOST_DEVICE.
 #pragma once
 
 #include <bit>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
+
+#if defined(__CUDACC__)
+#define TORCHOPS_HOST_DEVICE __host__ __device__
+#else
+#define TORCHOPS_HOST_DEVICE
+#endif
 
 namespace torchops {
 
@@ -19,11 +26,11 @@ struct BFloat16 {
   uint16_t bits;
 
   BFloat16() = default;
-  explicit BFloat16(float value) {
+  TORCHOPS_HOST_DEVICE explicit BFloat16(float value) {
     const auto wide = std::bit_cast<uint32_t>(value);
     bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
   }
-  operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+  TORCHOPS_HOST_DEVICE operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
 // IEEE binary16: 5 exponent bits with bias 15, 10 fraction bits.
@@ -31,7 +38,10 @@ struct Half {
   uint16_t bits;
 
   Half() = default;
-  explicit Half(float value) {
+  TORCHOPS_HOST_DEVICE explicit Half(float value) {
+#if defined(__CUDA_ARCH__)
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
     const auto wide = std::bit_cast<uint32_t>(value);
     const uint32_t size = wide & 0x7fffffff;
     const auto magnitude = std::bit_cast<float>(size);
@@ -45,13 +55,20 @@ struct Half {
       bits = (size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13;
     }
     bits |= wide >> 16 & 0x8000;
+#endif
   }
-  operator float() const {
+  TORCHOPS_HOST_DEVICE operator float() const {
+#if defined(__CUDA_ARCH__)
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+#else
     const uint32_t size = bits & 0x7fff;
     const float magnitude = size >= 0x7c00  ? std::bit_cast<float>(size << 13 | 0x7f800000)
                             : size < 0x0400 ? size * 0x1p-24f
                                             : std::bit_cast<float>((size << 13) + (112u << 23));
     return bits & 0x8000 ? -magnitude : magnitude;
+#endif
   }
 };
 
@@ -61,5 +78,7 @@ inline constexpr bool kIs16BitFloat = std::is_same_v<S, BFloat16> || std::is_sam
 // The type that arithmetic on values stored as S runs in.
 template <class S>
 using Compute = std::conditional_t<kIs16BitFloat<S>, float, S>;
+
+#define TORCHOPS_FOR_EACH_FLOAT(APPLY) APPLY(float) APPLY(double) APPLY(BFloat16) APPLY(Half)
 
 }  // namespace torchops

@@ -17,6 +17,11 @@ std::ostream& operator<<(std::ostream& out, ShowSizes shown) {
   return out << (shown.sizes.size() == 1 ? ",)" : ")");
 }
 
+std::ostream& operator<<(std::ostream& out, ShowDevice shown) {
+  if (shown.device == Device::kCpu) return out << "cpu";
+  return out << "cuda:" << static_cast<int>(shown.device);
+}
+
 std::ostream& operator<<(std::ostream& out, ShowDtype shown) {
   static constexpr std::pair<ScalarType, const char*> kRenamed[] = {
       {ScalarType::Byte, "uint8"},
@@ -56,6 +61,20 @@ void check_dtype(const Checks& check, const char* name, const Tensor& tensor, Sc
   check(dtype == expected, name, " must be ", ShowDtype{expected}, ", got ", ShowDtype{dtype});
 }
 
+void check_same_device(const Checks& check, const char* name, const Tensor& tensor,
+                       const Tensor& other) {
+  const Device device = device_of(tensor), expected = device_of(other);
+  check(device == expected, name, " must be on ", ShowDevice{expected}, ", got ",
+        ShowDevice{device});
+}
+
+void check_operand(const Checks& check, const char* name, const Tensor& tensor, Sizes shape,
+                   ScalarType dtype, const Tensor& beside) {
+  check_shape(check, name, tensor, shape);
+  check_dtype(check, name, tensor, dtype);
+  check_same_device(check, name, tensor, beside);
+}
+
 int64_t checked_product(const Checks& check, Sizes sizes) {
   int64_t product = 1;
   for (const int64_t size : sizes) {
@@ -65,32 +84,37 @@ int64_t checked_product(const Checks& check, Sizes sizes) {
   return product;
 }
 
-Tensor empty_strided(const Checks& check, Sizes sizes, Sizes strides, ScalarType dtype) {
+Tensor empty_strided(const Checks& check, Sizes sizes, Sizes strides, ScalarType dtype,
+                     Device device) {
   using torch::stable::detail::from;
   using torch::stable::detail::to;
   const auto code = to<int32_t>(from(dtype));
   const auto element_bytes = static_cast<int64_t>(aoti_torch_dtype_element_size(code));
   const int64_t bytes = checked_product(check, {checked_product(check, sizes), element_bytes});
+  const bool on_cpu = device == Device::kCpu;
+  const int32_t device_type = on_cpu ? aoti_torch_device_type_cpu() : aoti_torch_device_type_cuda();
   AtenTensorHandle handle;
-  check(aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), code,
-                                 aoti_torch_device_type_cpu(), 0, &handle) == AOTI_TORCH_SUCCESS,
-        "cannot allocate ", bytes, " bytes for a tensor of shape ", ShowSizes{sizes});
+  const auto status =
+      aoti_torch_empty_strided(sizes.size(), sizes.data(), strides.data(), code, device_type,
+                               on_cpu ? 0 : static_cast<int32_t>(device), &handle);
+  check(status == AOTI_TORCH_SUCCESS, "out of memory on ", ShowDevice{device}, ": cannot allocate ",
+        bytes, " bytes for a tensor of shape ", ShowSizes{sizes});
   Tensor tensor(handle);
-  cpu::prepare_fresh_memory(tensor.mutable_data_ptr(), bytes);
+  if (on_cpu) cpu::prepare_fresh_memory(tensor.mutable_data_ptr(), bytes);
   return tensor;
 }
 
-Tensor empty(const Checks& check, Sizes sizes, ScalarType dtype) {
+Tensor empty(const Checks& check, Sizes sizes, ScalarType dtype, Device device) {
   std::vector<int64_t> strides(sizes.size(), 1);
   for (size_t axis = sizes.size(); axis-- > 1;) {
     strides[axis - 1] = checked_product(check, {strides[axis], std::max<int64_t>(sizes[axis], 1)});
   }
-  return empty_strided(check, sizes, strides, dtype);
+  return empty_strided(check, sizes, strides, dtype, device);
 }
 
 Tensor contiguous(const Checks& check, const Tensor& tensor) {
   if (tensor.is_contiguous()) return tensor;
-  Tensor copy = empty(check, tensor.sizes(), tensor.scalar_type());
+  Tensor copy = empty(check, tensor.sizes(), tensor.scalar_type(), device_of(tensor));
   TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/0));
   return copy;
 }

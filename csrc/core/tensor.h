@@ -7,6 +7,7 @@
 #include <optional>
 #include <ostream>
 
+#include "core/device.h"
 #include "core/errors.h"
 #include "core/scalar.h"
 
@@ -17,27 +18,41 @@ using torch::stable::Tensor;
 using OptionalTensor = std::optional<Tensor>;
 using Sizes = torch::headeronly::IntHeaderOnlyArrayRef;
 
-// These print as Python shows them: (2, 3) and float32.
+// These print as Python shows them: (2, 3), float32 and cuda:0.
 struct ShowSizes {
   Sizes sizes;
 };
 struct ShowDtype {
   ScalarType dtype;
 };
+struct ShowDevice {
+  Device device;
+};
 std::ostream& operator<<(std::ostream& out, ShowSizes shown);
+std::ostream& operator<<(std::ostream& out, ShowDevice shown);
 std::ostream& operator<<(std::ostream& out, ShowDtype shown);
 
 void check_rank(const Checks& check, const char* name, const Tensor& tensor, int64_t rank,
                 const char* axes);
 void check_shape(const Checks& check, const char* name, const Tensor& tensor, Sizes expected);
 void check_dtype(const Checks& check, const char* name, const Tensor& tensor, ScalarType expected);
+void check_same_device(const Checks& check, const char* name, const Tensor& tensor,
+                       const Tensor& other);
+// All three.
+void check_operand(const Checks& check, const char* name, const Tensor& tensor, Sizes shape,
+                   ScalarType dtype, const Tensor& beside);
 
 // A product of sizes. An overflow is an error.
 int64_t checked_product(const Checks& check, Sizes sizes);
 
-// Uninitialised CPU tensors, on huge pages when large. The strides must describe a dense layout.
-Tensor empty(const Checks& check, Sizes sizes, ScalarType dtype);
-Tensor empty_strided(const Checks& check, Sizes sizes, Sizes strides, ScalarType dtype);
+inline Device device_of(const Tensor& tensor) {
+  return tensor.is_cpu() ? Device::kCpu : Device{tensor.get_device_index()};
+}
+
+// Uninitialised tensors, on huge pages when large. The strides must describe a dense layout.
+Tensor empty(const Checks& check, Sizes sizes, ScalarType dtype, Device device = Device::kCpu);
+Tensor empty_strided(const Checks& check, Sizes sizes, Sizes strides, ScalarType dtype,
+                     Device device = Device::kCpu);
 
 // The tensor itself if it is contiguous (or, for rows, its last axis is), else a copy.
 Tensor contiguous(const Checks& check, const Tensor& tensor);

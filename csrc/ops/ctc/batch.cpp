@@ -5,54 +5,30 @@
 #include "core/discrete.h"
 
 namespace torchops {
-namespace {
 
-std::vector<int64_t> count_labels(const Checks& check, const Tensor& targets,
-                                  const DiscreteInput& labels, const OptionalTensor& lengths,
-                                  int64_t batch) {
-  const bool padded = targets.dim() == 2;
-  const int64_t width = targets.size(-1);
-  std::vector<int64_t> counts = read_lengths(check, "target_lengths", lengths, batch, width);
-  if (!lengths) {
-    check(padded || batch == 1, "concatenated targets need target_lengths");
-    for (int64_t b = 0; b < batch; ++b) {
+std::vector<int64_t> count_labels(const CtcArguments& in) {
+  const int64_t width = in.targets.size(-1);
+  auto counts = read_lengths(in.check, "target_lengths", in.target_lengths, in.batch, width);
+  if (!in.target_lengths) {
+    const DiscreteInput labels(in.check, "targets", in.targets);
+    for (int64_t b = 0; b < in.batch; ++b) {
       counts[b] = 0;
       while (counts[b] < width && labels[b * width + counts[b]] >= 0) ++counts[b];
     }
-  } else if (!padded) {
+  } else if (!in.padded) {
     const int64_t total = std::reduce(counts.begin(), counts.end());
-    check(total == width, "target_lengths must add up to the ", width,
-          " concatenated targets, got ", total);
+    in.check(total == width, "target_lengths must add up to the ", width,
+             " concatenated targets, got ", total);
   }
   return counts;
 }
 
-}  // namespace
-
-CtcBatch::CtcBatch(const Checks& check, const Tensor& log_probs, const Tensor& targets,
-                   const OptionalTensor& input_lengths, const OptionalTensor& target_lengths,
-                   int64_t blank, bool batch_first)
-    : scores(log_probs), batch_first_(batch_first) {
-  check_rank(check, "log_probs", log_probs, 3, batch_first ? "(B, T, C)" : "(T, B, C)");
-  frames = log_probs.size(batch_first ? 1 : 0);
-  size = log_probs.size(batch_first ? 0 : 1);
-  classes = log_probs.size(2);
-  check.index(-classes <= blank && blank < classes, "blank must be one of the ", classes,
-              " classes, got ", blank);
-  check(classes >> 31 == 0, "log_probs must have fewer than 2^31 classes, got ", classes);
-  if (blank < 0) blank += classes;
-  const bool padded = targets.dim() == 2;
-  check(targets.dim() == 1 || (padded && targets.size(0) == size), "targets must have shape (",
-        size, ", L), or one axis if concatenated, got ", ShowSizes{targets.sizes()});
-  check_resolution(check, "targets", targets.scalar_type(), classes);
-  scores = with_contiguous_rows(check, log_probs);
-
-  const DiscreteInput labels(check, "targets", targets);
-  const auto lengths = read_lengths(check, "input_lengths", input_lengths, size, frames);
-  const auto counts = count_labels(check, targets, labels, target_lengths, size);
-  const int64_t slots = std::min(checked_product(check, {size, classes}), targets.numel() + size);
-  saved_size = checked_product(check, {frames, CtcSequence::kPosteriors * size + slots});
-
+CtcBatch::CtcBatch(const CtcArguments& in) {
+  const Checks& check = in.check;
+  const int64_t size = in.batch, classes = in.classes, blank = in.blank;
+  const DiscreteInput labels(check, "targets", in.targets);
+  const auto lengths = read_lengths(check, "input_lengths", in.input_lengths, size, in.frames);
+  const auto counts = count_labels(in);
   label_slots_.resize(std::reduce(counts.begin(), counts.end()));
   alphabets_.resize(label_slots_.size() + size);
   sequences.reserve(size);
@@ -63,7 +39,7 @@ CtcBatch::CtcBatch(const Checks& check, const Tensor& log_probs, const Tensor& t
     int64_t* alphabet = alphabets_.data() + earlier_labels + b;
     int64_t alphabet_size = 0;
     alphabet[alphabet_size++] = blank;
-    const int64_t first = padded ? b * targets.size(1) : earlier_labels;
+    const int64_t first = in.padded ? b * in.targets.size(1) : earlier_labels;
     for (int64_t i = 0; i < counts[b]; ++i) {
       const int64_t label = labels[first + i];
       check.index(0 <= label && label < classes, labels.place(first + i), " must be one of the ",

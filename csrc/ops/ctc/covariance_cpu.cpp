@@ -85,9 +85,7 @@ void ctc_covariance(const CtcCovariance<S>& problem) {
                       [&](int64_t b) { sequence_covariance(problem, b); });
 }
 
-template void ctc_covariance(const CtcCovariance<float>&);
-template void ctc_covariance(const CtcCovariance<double>&);
-template void ctc_covariance(const CtcCovariance<BFloat16>&);
-template void ctc_covariance(const CtcCovariance<Half>&);
+#define TORCHOPS_INSTANTIATE(S) template void ctc_covariance(const CtcCovariance<S>&);
+TORCHOPS_FOR_EACH_FLOAT(TORCHOPS_INSTANTIATE)
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -27,6 +27,19 @@ struct CtcSequence {
   int64_t record(int64_t frame) const { return first_record + frame * record_size(); }
 };
 
+enum class Reduction : int64_t { kNone, kMean, kSum };  // PyTorch's numbering
+
+struct CtcLossOptions {
+  Reduction reduction;
+  bool zero_infinity, normalize;
+};
+
+// What a sequence's loss is divided by on its way into the result.
+constexpr double loss_divisor(Reduction reduction, int64_t batch, int64_t label_count) {
+  if (reduction != Reduction::kMean) return 1;
+  return static_cast<double>(batch) * static_cast<double>(label_count > 0 ? label_count : 1);
+}
+
 template <class S>
 struct CtcForward {
   int64_t batch, classes;

@@ -158,9 +158,7 @@ void ctc_forward(const CtcForward<S>& problem) {
   });
 }
 
-template void ctc_forward(const CtcForward<float>&);
-template void ctc_forward(const CtcForward<double>&);
-template void ctc_forward(const CtcForward<BFloat16>&);
-template void ctc_forward(const CtcForward<Half>&);
+#define TORCHOPS_INSTANTIATE(S) template void ctc_forward(const CtcForward<S>&);
+TORCHOPS_FOR_EACH_FLOAT(TORCHOPS_INSTANTIATE)
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -68,9 +68,7 @@ void ctc_gradient(const CtcGradient<S>& problem) {
   });
 }
 
-template void ctc_gradient(const CtcGradient<float>&);
-template void ctc_gradient(const CtcGradient<double>&);
-template void ctc_gradient(const CtcGradient<BFloat16>&);
-template void ctc_gradient(const CtcGradient<Half>&);
+#define TORCHOPS_INSTANTIATE(S) template void ctc_gradient(const CtcGradient<S>&);
+TORCHOPS_FOR_EACH_FLOAT(TORCHOPS_INSTANTIATE)
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -69,8 +69,7 @@ void LstmLayer::check_operands() {
   const auto accept = [&, &names = names](int index, Sizes shape) {
     if (!tensors[index]) return;
     Tensor& tensor = *tensors[index];
-    check_shape(check, names[index], tensor, shape);
-    check_dtype(check, names[index], tensor, dtype);
+    check_operand(check, names[index], tensor, shape, dtype, input);
     const bool is_input = index == kInput || index == kPerDirection + kInput;
     tensor = is_input ? with_contiguous_rows(check, tensor) : contiguous(check, tensor);
   };
@@ -89,6 +88,9 @@ void LstmLayer::check_operands() {
   }
   if (tensors[kH0]) accept(kH0, state_shape(sizes.output));
   if (tensors[kC0]) accept(kC0, state_shape(hidden));
+  check_lengths_shape(check, "lengths", tensors[kLengths], sizes.batch, sizes.frames);
+  if (tensors[kMask]) check_shape(check, "mask", *tensors[kMask], {sizes.frames, sizes.batch});
+  if (tensors[kReset]) check_shape(check, "reset", *tensors[kReset], {sizes.frames, sizes.batch});
 }
 
 std::vector<int64_t> LstmLayer::state_shape(int64_t width) const {
@@ -103,11 +105,7 @@ int64_t LstmLayer::saved_size() const {
 
 LstmSchedule LstmLayer::schedule() const {
   const int64_t frames = sizes.frames, batch = sizes.batch;
-  const auto read_flags = [&](const char* name, const Tensor& flags) {
-    check_shape(check, name, flags, {frames, batch});
-    return read_mask(check, name, flags);
-  };
-  auto live = tensors[kMask] ? read_flags("mask", *tensors[kMask])
+  auto live = tensors[kMask] ? read_mask(check, "mask", *tensors[kMask])
                              : std::vector<uint8_t>(checked_product(check, {frames, batch}), 1);
   if (tensors[kLengths]) {
     const auto lengths = read_lengths(check, "lengths", tensors[kLengths], batch, frames);
@@ -116,7 +114,7 @@ LstmSchedule LstmLayer::schedule() const {
     }
   }
   return {frames, batch, std::move(live),
-          tensors[kReset] ? read_flags("reset", *tensors[kReset]) : std::vector<uint8_t>{}};
+          tensors[kReset] ? read_mask(check, "reset", *tensors[kReset]) : std::vector<uint8_t>{}};
 }
 
 }  // namespace torchops

@@ -24,6 +24,7 @@ enum LstmArgument {
 };
 
 using LstmTensors = std::array<OptionalTensor, kTensorCount>;
+using LstmResultTensors = std::array<OptionalTensor, 4>;  // output, h_n, c_n, cells
 
 class LstmLayer {
  public:
@@ -39,7 +40,10 @@ class LstmLayer {
     return {sizes.frames, sizes.batch, sizes.directions * width};
   }
   int64_t saved_size() const;
-  LstmSchedule schedule() const;
+  Tensor empty(Sizes shape) const {
+    return torchops::empty(check, shape, dtype, device_of(*tensors[kInput]));
+  }
+  LstmSchedule schedule() const;  // reads the discrete inputs on the host
 
   // One direction's share of tensors shaped like the arguments, or like the four results.
   template <class T>
@@ -56,7 +60,7 @@ class LstmLayer {
   }
 
   template <class T>
-  LstmResults<T> results(const std::array<OptionalTensor, 4>& given, int direction) const {
+  LstmResults<T> results(const LstmResultTensors& given, int direction) const {
     const auto& [output, h_n, c_n, cells] = given;
     return {frames_of<T>(output, direction * sizes.output),
             frames_of<T>(return_cells ? cells : std::nullopt, direction * sizes.hidden),

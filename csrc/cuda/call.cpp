@@ -1,0 +1,55 @@
+#include "cuda/call.h"
+
+namespace torchops::cuda {
+
+bool on_host(const OptionalTensor& tensor) { return !tensor || host_can_read(device_of(*tensor)); }
+
+Call::Call(const Checks& check, const char* name, const Tensor& operand)
+    : check_(check), device_(device_of(operand)) {
+  check(kernels_can_read(device_), name, " must be on the GPU when another argument is, got cpu");
+}
+
+Tensor Call::upload(const Tensor& tensor) {
+  if (device_of(tensor) == device_) return kept_.emplace_back(contiguous(check_, tensor));
+  // The driver has staged pageable memory by the time the copy returns, and PyTorch keeps pinned
+  // memory until the copy is done, so the source may go at once.
+  Tensor copy = empty(tensor.sizes(), tensor.scalar_type());
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/1));
+  return kept_.emplace_back(copy);
+}
+
+DiscreteArray Call::discrete(const char* name, const OptionalTensor& tensor) {
+  using Kind = DiscreteArray::Kind;
+  if (!tensor) return {};
+  return dispatch_real(check_, name, tensor->scalar_type(), [&]<class S>() -> DiscreteArray {
+    if (tensor->numel() == 0) return {};
+    const Kind kind = std::is_same_v<S, BFloat16> ? Kind::kBFloat16
+                      : !std::is_integral_v<S>    ? Kind::kFloat
+                      : std::is_signed_v<S>       ? Kind::kSigned
+                                                  : Kind::kUnsigned;
+    return {upload(*tensor).const_data_ptr(), kind, sizeof(S)};
+  });
+}
+
+DiscreteArray Call::mask(const char* name, const OptionalTensor& tensor) {
+  if (!tensor || tensor->scalar_type() != ScalarType::Bool) return discrete(name, tensor);
+  return {upload(*tensor).const_data_ptr(), DiscreteArray::Kind::kUnsigned, 1};
+}
+
+Tensor view(const Tensor& base, Sizes sizes, Sizes strides, int64_t offset) {
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(base.get(), sizes.size(), sizes.data(),
+                                                        strides.data(), offset, &handle));
+  return Tensor(handle);
+}
+
+void multiply(const Tensor& a, const Tensor& b, const Tensor& product) {
+  using torch::stable::detail::from;
+  using torch::stable::detail::to;
+  StableIValue stack[] = {from(a), from(b), from(product)};
+  TORCH_ERROR_CODE_CHECK(torch_call_dispatcher(a.dim() == 2 ? "aten::mm" : "aten::bmm", "out",
+                                               stack, TORCH_ABI_VERSION));
+  to<Tensor>(stack[0]);  // releases the returned handle
+}
+
+}  // namespace torchops::cuda

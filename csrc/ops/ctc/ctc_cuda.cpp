@@ -1,0 +1,96 @@
+// The CTC ops' CUDA back end.
+#include "ops/ctc/ctc_cuda.h"
+
+#include "core/discrete.h"
+#include "cuda/call.h"
+#include "ops/ctc/batch.h"
+#include "ops/ctc/front_end.h"
+
+namespace torchops::cuda {
+namespace {
+
+class CudaBackend {
+ public:
+  explicit CudaBackend(const CtcArguments& in) : in_(in), call_(in.check, "log_probs", in.scores) {
+    check_what_the_host_can_read();
+    plan_ = {.device = call_.device(),
+             .frames = in.frames,
+             .batch = in.batch,
+             .classes = in.classes,
+             .blank = in.blank,
+             .padded = in.padded,
+             .width = in.targets.size(-1),
+             .label_capacity = in.targets.numel(),
+             .targets = call_.discrete("targets", in.targets),
+             .input_lengths = call_.discrete("input_lengths", in.input_lengths),
+             .target_lengths = call_.discrete("target_lengths", in.target_lengths),
+             .places = call_.workspace<CtcPlace>(in.batch),
+             .labels = call_.workspace<CtcLabel>(in.targets.numel())};
+    plan_ctc(plan_);
+  }
+
+  template <class S>
+  void loss(CtcLossOptions options, Compute<S>* saved, S* result) {
+    const double* losses = solve<S, Mass<Compute<S>>>({}, options.normalize, saved);
+    reduce_ctc_losses(plan_, options, losses, result);
+  }
+
+  template <class S>
+  void gradient(Reduction reduction, const S* grad_loss, const Compute<S>* saved,
+                FrameArray<S> result) {
+    expand_ctc_records(plan_, reduction, grad_loss, in_.reading<S>(in_.scores), saved, result);
+  }
+
+  template <class S>
+  void posteriors(Compute<S>* saved, FrameArray<S> result) {
+    solve<S, Mass<Compute<S>>>({}, /*normalize=*/false, saved);
+    expand_ctc_records<S>(plan_, Reduction::kNone, nullptr, {}, saved, result);
+  }
+
+  template <class S>
+  void covariance(FrameArray<const S> direction, FrameArray<S> result) {
+    Compute<S>* saved = call_.workspace<Compute<S>>(in_.saved_size);
+    solve<S, Expectation>(direction, /*normalize=*/false, saved);
+    expand_ctc_records<S>(plan_, Reduction::kNone, nullptr, {}, saved, result);
+  }
+
+ private:
+  void check_what_the_host_can_read() const {
+    const bool input = on_host(in_.input_lengths), target = on_host(in_.target_lengths);
+    if (target && on_host(in_.targets)) {
+      CtcArguments visible = in_;
+      if (!input) visible.input_lengths.reset();
+      const CtcBatch checked(visible);
+      return;
+    }
+    if (input) read_lengths(in_.check, "input_lengths", in_.input_lengths, in_.batch, in_.frames);
+    if (target && in_.target_lengths) count_labels(in_);
+  }
+
+  template <class S, class W>
+  const double* solve(FrameArray<const S> direction, bool normalize, Compute<S>* saved) {
+    const auto count = [&](Sizes sizes) { return checked_product(in_.check, sizes); };
+    const int64_t states = plan_.state_capacity();
+    const CtcLattice<S, W> lattice{
+        .scores = in_.reading<S>(in_.scores),
+        .direction = direction,
+        .normalize = normalize,
+        .normalizers = call_.workspace<Compute<S>>(count({in_.frames, in_.batch, 2})),
+        .fronts = call_.workspace<W>(count({4, states})),
+        .rows = saved ? call_.workspace<W>(count({2, in_.frames, states})) : nullptr,
+        .losses = call_.workspace<double>(in_.batch),
+        .saved = saved};
+    solve_ctc(plan_, lattice);
+    return lattice.losses;
+  }
+
+  const CtcArguments& in_;
+  Call call_;
+  CtcPlan plan_;
+};
+
+}  // namespace
+
+STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) { CtcFrontEnd<CudaBackend>::implement(library); }
+
+}  // namespace torchops::cuda

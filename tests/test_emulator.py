@@ -1,0 +1,91 @@
+"""What only the emulator can show of the CUDA code, and that the emulator itself catches faults."""
+
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import emulator
+import torchops
+from sample import assert_close, randn
+
+pytestmark = pytest.mark.skipif(not emulator.AVAILABLE, reason="this build has real CUDA kernels")
+
+
+def test_every_op_has_a_cuda_kernel():
+    with emulator.running():
+        assert [op for op in emulator.raw_ops() if not op.has_kernel_for_dispatch_key("CUDA")] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong", "test"),
+    [
+        ("lstm/steps_cuda.cu", "__syncthreads();  // the product is whole", "", "TestLstm"),
+        (
+            "ctc/results_cuda.cu",
+            "across_warp(place.label_count)",
+            "across_warp(place.label_count - 1)",
+            "TestLoss",
+        ),
+    ],
+    ids=["a removed barrier", "an index off by one"],
+)
+def test_catches(source, right, wrong, test):
+    original = emulator.ROOT / "csrc" / "ops" / source
+    mutant = emulator.BUILD / "mutants" / original.name
+    mutant.parent.mkdir(parents=True, exist_ok=True)
+    assert original.read_text().count(right) == 1
+    mutant.write_text(original.read_text().replace(right, wrong))
+    library = emulator.build("mutant", {original: mutant})
+    file = f"tests/test_{original.parent.name}.py"
+    command = [sys.executable, "-m", "pytest", "-q", f"{file}::{test}", "-k", "in_any_order"]
+    environment = os.environ | {"EMULATED_LIBRARY": str(library)}
+    ran = subprocess.run(
+        command, cwd=emulator.ROOT, env=environment, capture_output=True, text=True
+    )
+    assert "AssertionError: result" in ran.stdout
+    assert "1 failed" in ran.stdout
+
+
+@pytest.mark.parametrize("shared_bytes", [1 << 10, 48 << 10, 227 << 10])
+def test_any_amount_of_shared_memory_will_do(shared_bytes):
+    """The lattice row and the LSTM's weights move to global memory when they do not fit."""
+    logits, labels = randn(120, 2, 5), torch.randint(1, 5, (2, 40))
+    gates, weight = randn(3, 2, 4 * 70), randn(4 * 70, 70) / 8
+
+    def results():
+        return torchops.ctc_posteriors(logits, labels, None, [40, 3]), torchops.lstm(gates, weight)
+
+    expected = results()
+    with emulator.running(shared_bytes=shared_bytes):
+        assert_close(results(), expected)
+
+
+def ctc(*args):
+    return torchops.ctc_loss(torch.zeros(4, 2, 3), *args)
+
+
+def lstm(**options):
+    return torchops.lstm(torch.zeros(2, 1, 4), torch.zeros(4, 1), **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ctc([[1], [3]]), "a class other than the blank"),
+        (lambda: ctc([[1], [0]]), "a class other than the blank"),
+        (lambda: ctc([[1], [1.5]]), "finite whole number"),
+        (lambda: ctc([[1], [math.nan]]), "finite whole number"),
+        (lambda: ctc([[1], [2]], [4, 5]), "within its axis"),
+        (lambda: ctc([[1], [2]], None, [1, -1]), "within its axis"),
+        (lambda: ctc([1, 2], None, [2, 1]), "add up"),
+        (lambda: lstm(lengths=[3]), "within its axis"),
+        (lambda: lstm(mask=[[1], [2]]), "only 0 and 1"),
+    ],
+)
+def test_kernels_assert_on_what_the_host_cannot_see(call, message):
+    with emulator.running(discrete_on_host=False), pytest.raises(RuntimeError, match=message):
+        call()

@@ -1,0 +1,86 @@
+"""``python -m torchops`` prints the build facts and checks every op on each device."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
+
+import torchops
+from torchops._native import cuda_obstacle
+from torchops.reference import ctc, lstm
+
+TOLERANCE = 2e-5
+
+
+class Check(NamedTuple):
+    name: str
+    ours: Callable[..., Any]
+    reference: Callable[..., Any]
+    shapes: list[tuple[int, ...]]  # of the differentiable inputs
+
+
+def checks() -> Iterator[Check]:
+    def same_call(name: str, module: Any, shapes: list[tuple[int, ...]], *rest: Any) -> Check:
+        ours, reference = getattr(torchops, name), getattr(module, name)
+        return Check(name, lambda *x: ours(*x, *rest), lambda *x: reference(*x, *rest), shapes)
+
+    lengths = torch.tensor([20, 9, 14])
+    labels = torch.tensor([[1, 1, 4], [2, 3, -1], [6, 2, 6]])
+    yield same_call("ctc_loss", ctc, [(20, 3, 7)], labels, lengths)
+    yield same_call("ctc_posteriors", ctc, [(20, 3, 7)], labels, lengths)
+
+    def plain_blstm(*x: Tensor) -> tuple[Tensor, ...]:
+        operands = x[0], None, None, x[2], None, x[1], None, None, x[3], None, None, None
+        return lstm.layer(*operands, lengths, None, None, False, False)[:3]
+
+    for hidden in (19, 130):
+        shapes: list[tuple[int, ...]] = [(20, 3, 4 * hidden)] * 2 + [(4 * hidden, hidden)] * 2
+        yield Check(
+            f"blstm, H = {hidden}",
+            lambda *x: torchops.blstm(x[0], x[1], x[2], x[3], lengths=lengths),
+            plain_blstm,
+            shapes,
+        )
+
+
+def results(function: Callable[..., Any], inputs: list[Tensor]) -> list[Tensor]:
+    """The outputs, and the gradients of a scalar that depends on all of them."""
+    inputs = [tensor.detach().requires_grad_() for tensor in inputs]
+    outputs = tree_leaves(function(*inputs))
+    scalar = torch.stack([output.square().sum() for output in outputs]).sum()
+    return [t.detach().cpu().double() for t in (*outputs, *torch.autograd.grad(scalar, inputs))]
+
+
+def worst_error(check: Check, device: str) -> float:
+    torch.manual_seed(0)
+    inputs = [torch.randn(shape) / shape[-1] ** 0.5 for shape in check.shapes]
+    expected = results(check.reference, [tensor.double() for tensor in inputs])
+    actual = results(check.ours, [tensor.to(device) for tensor in inputs])
+    errors = [(a - e).norm() / e.norm() for a, e in zip(actual, expected, strict=True)]
+    return float(torch.stack(errors).max())
+
+
+def main() -> int:
+    info = torchops.build_info()
+    print(f"torchops {info['version']} on torch {torch.__version__}")
+    print(f"CPU: {info['isa']} of {', '.join(info['isas'])}; {torch.get_num_threads()} threads")
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if info["cuda"] else []
+    names = ", ".join(map(torch.cuda.get_device_name, gpus))
+    print(f"CUDA: {cuda_obstacle or names or 'built, but there is no GPU'}")
+    print("Relative float32 error of outputs and gradients against the float64 reference:")
+    torch.backends.cudnn.allow_tf32 = False
+    failures = 0
+    for device in ["cpu", *gpus]:
+        for check in checks():
+            error = worst_error(check, device)
+            verdict = "ok" if error <= TOLERANCE else "FAILED"
+            failures += verdict != "ok"
+            print(f"  {device:7}{check.name:28}{error:.0e}  {verdict}")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
