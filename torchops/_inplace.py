@@ -1,0 +1,90 @@
+"""Wires the in-place twin of a native op into autograd, torch.func, compile and export.
+
+The twin of ``op(target, *rest)`` is the raw ``op_(target, *rest)``, which returns nothing. Its
+derivatives are those of `op`, whose backward pass must not need the target's values.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from torchops._autograd import (
+    _BATCHED_GRADS,
+    NativeFunction,
+    _below_autograd,
+    _is_differentiated,
+    _key_included,
+    _library,
+    _transforms_active,
+)
+from torchops._native import ops
+
+_increment_version = torch._C._increment_version
+
+
+def _may_overwrite(target: Tensor) -> bool:
+    """Autograd refuses some targets, but tells a Function so only after it has written to them."""
+    base = target if target._base is None else target._base
+    if target.is_inference() or any(t.is_leaf and t.requires_grad for t in (target, base)):
+        return False
+    autograd: Any = torch._C._autograd
+    return base is target or autograd._get_creation_meta(target) == autograd.CreationMeta.DEFAULT
+
+
+def wire_inplace(function: type[NativeFunction]) -> Callable[..., Tensor]:
+    """Registers the twin of an already wired `function`, and returns a call that gives back the
+    target."""
+    pure_op = getattr(ops, function.op).default
+    op = getattr(ops, function.op + "_").default
+    discrete = [i for i in range(function.tensor_count) if i not in function.differentiable]
+
+    def write(target: Tensor, *rest: Any) -> Tensor:
+        with _below_autograd():
+            op(target, *rest)
+        return target
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.mark_dirty(output)
+        function.setup_context(ctx, inputs, output)
+
+    methods = {"forward": write, "setup_context": setup_context, "backward": function.backward}
+    twin: Any = type(
+        f"{function.__name__}Inplace",
+        (torch.autograd.Function,),
+        {name: staticmethod(method) for name, method in methods.items()},
+    )
+    record = super(torch.autograd.Function, twin).apply  # type: ignore[misc]
+
+    def with_private_indices(args: tuple[Any, ...]) -> list[Any]:
+        """The backward pass needs the discrete inputs as they were, and they may be part of the
+        target."""
+        return [arg.detach().clone() if i in discrete else arg for i, arg in enumerate(args)]
+
+    def through_copy(*args: Any) -> None:
+        """Right under every transform, at the price of a pass over the whole target."""
+        args[0].copy_(pure_op(*with_private_indices(args)))
+
+    def autograd_kernel(*args: Any) -> None:
+        if _is_differentiated(args):
+            through_copy(*args)
+        else:
+            _increment_version((write(*args),))
+
+    def call(*args: Any) -> Tensor:
+        target = args[0]
+        if torch.compiler.is_compiling() or _transforms_active() or _key_included(_BATCHED_GRADS):
+            op(*args)
+        elif _is_differentiated(args) and forward_ad._current_level < 0 and _may_overwrite(target):
+            record(*with_private_indices(args))
+        else:
+            autograd_kernel(*args)
+        return target
+
+    _library.impl(op, autograd_kernel, "Autograd")
+    _library.impl(op, through_copy, "FuncTorchDynamicLayerFrontMode")
+    _library.impl(op, through_copy, "Batched")
+    torch.library.register_fake(op, lambda *args: None, lib=_library)
+    return call

@@ -1,0 +1,63 @@
+"""What the ops that move slices share: their arguments, zero operands and batching."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchops._arguments import Discrete, as_discrete, as_int, check_tensor
+
+Operand = Tensor | bool | int | float | complex
+
+
+def as_axis(op: str, name: str, value: Any, rank: int) -> int:
+    axis = value if type(value) is int else as_int(op, name, value)
+    if not -rank <= axis < rank:
+        raise IndexError(f"torchops.{op}: {name} must be one of {rank} axes, got {axis}")
+    return axis + rank if axis < 0 else axis
+
+
+def as_indices(op: str, name: str, value: Discrete) -> Tensor:
+    if not isinstance(value, Tensor):
+        value = as_discrete(op, name, value)
+        check_tensor(op, name, value)
+    return value
+
+
+def as_operand(op: str, name: str, value: Operand, like: Tensor) -> Tensor:
+    """A number or a tensor in the dtype of `like`, unless that would drop a fraction or an
+    imaginary part."""
+    dtype = like.dtype
+    if isinstance(value, Tensor):
+        if value.dtype == dtype:
+            return value
+        if not torch.can_cast(value.dtype, dtype):
+            raise TypeError(f"torchops.{op}: {name} must be castable to {dtype}, got {value.dtype}")
+        return value.to(dtype)
+    if not hasattr(value, "__complex__") and not hasattr(value, "__float__"):
+        kind = type(value).__name__
+        raise TypeError(f"torchops.{op}: {name} must be a tensor or a number, got {kind}")
+    try:
+        tensor = like.new_full((), value)
+        if dtype.is_floating_point or dtype.is_complex or value == int(value):  # type: ignore[arg-type]
+            return tensor
+    except (RuntimeError, OverflowError, TypeError, ValueError):
+        pass
+    raise ValueError(f"torchops.{op}: {name} must fit in {dtype}, got {value!r}")
+
+
+def expanded_zeros(like: Tensor, shape: Sequence[int]) -> Tensor:
+    """Zeros that take no memory. The kernels start a result from them with a bare memset."""
+    return like.new_zeros(()).expand(shape)
+
+
+def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
+    """With vmap's axis in front, expanded if it had none."""
+    return tensor.expand(size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+
+def batch_first_at_rank(tensor: Tensor, dim: int | None, rank: int) -> Tensor:
+    """An operand that broadcasts against `rank` axes, with all of them and vmap's axis in front."""
+    tensor = tensor[None] if dim is None else tensor.movedim(dim, 0)
+    return tensor[(slice(None), *[None] * (rank + 1 - tensor.dim()))]
