@@ -1,0 +1,225 @@
+"""Taking, adding to and overwriting indexed slices.
+
+The ops are linear, and one another's adjoints: take and inc, and set and a take that keeps only the
+last of each repeated index. So derivatives of every order run on the same kernels.
+"""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from torchops._arguments import Discrete, check_tensor
+from torchops._autograd import NativeFunction, primals, save, wire
+from torchops._inplace import wire_inplace
+from torchops._operands import (
+    Operand,
+    as_axis,
+    as_indices,
+    as_operand,
+    batch_first,
+    batch_first_at_rank,
+    expanded_zeros,
+)
+
+ROUNDINGS = ("exact", "trunc", "floor", "nearest")
+
+
+class Take(NativeFunction):
+    op = "advanced_subtensor"
+    tensor_count, differentiable = 2, (0,)
+
+    @staticmethod
+    def fake(x: Tensor, indices: Tensor, dim: int, *_: Any) -> Tensor:
+        return x.new_empty((*x.shape[:dim], *indices.shape, *x.shape[dim + 1 :]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, indices, *ctx.options = inputs
+        ctx.shape, ctx.dtype = x.shape, x.dtype
+        save(ctx, indices)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        dim, rounding, last_only, sparse_grad = ctx.options
+        (indices,) = ctx.saved_tensors
+        if grad is None or not ctx.needs_input_grad[0]:
+            grad = None
+        elif sparse_grad:
+            rows = _rows(indices.detach(), ctx.shape[0], rounding).view(1, indices.numel())
+            values = grad.reshape(indices.numel(), *ctx.shape[1:])
+            grad = torch.sparse_coo_tensor(rows, values, ctx.shape, check_invariants=False)
+        else:
+            adjoint = _set if last_only else _inc
+            grad = adjoint(expanded_zeros(grad, ctx.shape), grad, indices, dim, rounding)
+        return grad, None, None, None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor | None, *_: Any) -> Tensor:  # type: ignore[override]
+        (indices,) = primals(ctx)
+        if tangent is None:
+            tangent = indices.new_zeros((), dtype=ctx.dtype).expand(ctx.shape)
+        return _take(tangent, indices, *ctx.options)
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
+        x, indices, dim, rounding, last_only, sparse_grad = args
+        x_dim, index_dim = in_dims[:2]
+        if index_dim is None:
+            return _take(x.movedim(x_dim, 0), indices, dim + 1, rounding, last_only, False), 0
+        if x_dim is None and not last_only:
+            return _take(x, indices, dim, rounding, False, sparse_grad), dim + index_dim
+        return super().vmap(info, in_dims, *args)
+
+
+class Rows(NativeFunction):
+    """The indices as int64 rows, which a sparse gradient has to hold."""
+
+    op = "advanced_subtensor_rows"
+    tensor_count, differentiable = 1, ()
+
+    @staticmethod
+    def fake(indices: Tensor, *_: Any) -> Tensor:
+        return indices.new_empty(indices.shape, dtype=torch.int64)
+
+
+class Update(NativeFunction):
+    """What inc and set have in common."""
+
+    tensor_count, differentiable = 3, (0, 1)
+    overwrites: ClassVar[bool]
+
+    @classmethod
+    def update(cls, *args: Any) -> Tensor:
+        return (_set if cls.overwrites else _inc)(*args)
+
+    @staticmethod
+    def fake(x: Tensor, *_: Any) -> Tensor:
+        return x.new_empty(x.shape)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        x, values, indices, *ctx.options = inputs
+        ctx.shape, ctx.dtype, ctx.values_shape = x.shape, x.dtype, values.shape
+        save(ctx, indices)
+
+    @classmethod
+    def backward(cls, ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        (indices,) = ctx.saved_tensors
+        grad_x = grad_values = None
+        if grad is not None and ctx.needs_input_grad[0]:
+            grad_x = (
+                _set(grad, grad.new_zeros(()), indices, *ctx.options) if cls.overwrites else grad
+            )
+        if grad is not None and ctx.needs_input_grad[1]:
+            taken = _take(grad, indices, *ctx.options, cls.overwrites, False)
+            grad_values = _sum_to(taken, ctx.values_shape)
+        return grad_x, grad_values, None, None, None
+
+    @classmethod
+    def jvp(cls, ctx: Any, x: Tensor | None, values: Tensor | None, *_: Any) -> Tensor:  # type: ignore[override]
+        (indices,) = primals(ctx)
+        zero = indices.new_zeros((), dtype=ctx.dtype)
+        x = zero.expand(ctx.shape) if x is None else x
+        return cls.update(x, zero if values is None else values, indices, *ctx.options)
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
+        x, values, indices, dim, rounding = args
+        if in_dims[2] is not None:
+            return super().vmap(info, in_dims, *args)
+        x = batch_first(x, in_dims[0], info.batch_size)
+        values = batch_first_at_rank(values, in_dims[1], x.dim() - 2 + indices.dim())
+        return cls.update(x, values, indices, dim + 1, rounding), 0
+
+
+class Inc(Update):
+    op, overwrites = "advanced_inc_subtensor", False
+
+
+class Set(Update):
+    op, overwrites = "advanced_set_subtensor", True
+
+
+_take, _rows, _inc, _set = wire(Take), wire(Rows), wire(Inc), wire(Set)
+_inc_inplace, _set_inplace = wire_inplace(Inc), wire_inplace(Set)
+_take_uncompiled = torch._disable_dynamo(_take)
+
+
+def _sum_to(grad: Tensor, shape: torch.Size) -> Tensor:
+    """PyTorch's sum into one number changes with the thread count, so inc does that one."""
+    if any(size != 1 for size in shape):
+        return grad.sum_to_size(shape)
+    slot = torch.zeros((), dtype=torch.uint8, device=grad.device).expand(grad.shape)
+    return _inc(grad.new_zeros(1), grad, slot, 0, 0).view(shape)
+
+
+def _indexing(
+    op: str, x: Tensor, indices: Discrete, dim: int, rounding: str
+) -> tuple[Tensor, int, int]:
+    check_tensor(op, "x", x)
+    if rounding not in ROUNDINGS:
+        raise ValueError(f"torchops.{op}: rounding must be one of {ROUNDINGS}, got {rounding!r}")
+    axis = as_axis(op, "dim", dim, x.dim())
+    return as_indices(op, "indices", indices), axis, ROUNDINGS.index(rounding)
+
+
+def advanced_subtensor(
+    x: Tensor,
+    indices: Discrete,
+    dim: int = 0,
+    *,
+    rounding: str = "exact",
+    sparse_grad: bool = False,
+) -> Tensor:
+    """The slices of `x` at `indices` along `dim`. The shape of the indices replaces that axis.
+
+    Args:
+        x: a tensor of any dtype.
+        indices: integers or floats, of any shape. Negative ones count from the end.
+        rounding: what becomes of a fraction: "exact" refuses it; "trunc", "floor" and "nearest"
+            (half to even) round it.
+        sparse_grad: gives `x` a sparse COO gradient. Needs ``dim=0``.
+    """
+    indexing = _indexing("advanced_subtensor", x, indices, dim, rounding)
+    if sparse_grad and torch.compiler.is_dynamo_compiling():  # its graphs hold no sparse tensors
+        return _take_uncompiled(x, *indexing, False, True)
+    return _take(x, *indexing, False, sparse_grad)
+
+
+def advanced_inc_subtensor(
+    x: Tensor,
+    values: Operand,
+    indices: Discrete,
+    dim: int = 0,
+    *,
+    rounding: str = "exact",
+    inplace: bool = False,
+) -> Tensor:
+    """`x` with `values` added to its slices at `indices`. Repeated indices add up.
+
+    `values` broadcast against ``advanced_subtensor(x, indices, dim)``, which also describes the
+    other arguments. With `inplace`, `x` itself is changed and returned.
+    """
+    indexing = _indexing(Inc.op, x, indices, dim, rounding)
+    values = as_operand(Inc.op, "values", values, x)
+    return (_inc_inplace if inplace else _inc)(x, values, *indexing)
+
+
+def advanced_set_subtensor(
+    x: Tensor,
+    values: Operand,
+    indices: Discrete,
+    dim: int = 0,
+    *,
+    rounding: str = "exact",
+    inplace: bool = False,
+) -> Tensor:
+    """`x` with its slices at `indices` replaced by `values`.
+
+    Of repeated indices the last wins, and only its values get a gradient. Arguments are as for
+    `advanced_inc_subtensor`.
+    """
+    indexing = _indexing(Set.op, x, indices, dim, rounding)
+    values = as_operand(Set.op, "values", values, x)
+    return (_set_inplace if inplace else _set)(x, values, *indexing)
