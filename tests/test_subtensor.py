@@ -162,6 +162,18 @@ def test_both_passes_round_alike(isa, rounding, dtype):
     TestTake().check(sample)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_long_runs_of_float_indices(isa, dtype):
+    x, indices = randn(200), torch.randint(-200, 200, (1100,)).to(dtype)
+    assert_same_bits(take(x, indices), x[indices.long()])
+    indices[600] = -0.5
+    assert_same_bits(take(x, indices, rounding="floor"), x[indices.floor().long()])
+    for bad in (0.5, 200, -201, math.nan, math.inf, -math.inf):
+        indices[600] = bad
+        with pytest.raises((ValueError, IndexError), match=r"indices\[600\]"):
+            take(x, indices)
+
+
 def test_the_first_bad_index_is_named_at_any_thread_count():
     indices = torch.zeros(200000).index_fill(0, torch.tensor([70001, 70002, 190000]), 7)
     with threads(4), pytest.raises(IndexError, match=r"indices\[70001\]"):

@@ -26,6 +26,8 @@ void for_last_moves(const Subtensor& problem, Owned owned, const Body& body) {
       kept += !(seen[row / 64] & bit);
       seen[row / 64] |= bit;
     }
+    // Where repeats prevail, one of them is likely a crowded row. Reading can drop that one faster.
+    if (2 * kept < moves.count) owned.except = moves.rows[0];
     last.count = kept;
     unseen -= kept;
     body(last);

@@ -25,63 +25,88 @@ void widen_block(const Indices& indices, int64_t begin, int64_t count, Wide* blo
 
 using Wholes = Vec<int64_t>;
 
-// Near 1.5 * 2^52 doubles are 1 apart, so there the bits of a sum count whole numbers up to 2^51.
-constexpr double kOrigin = 0x1.8p52;
+// Near 1.5 * 2^52 doubles are 1 apart, so there the bits of a sum count whole numbers. NaN, inf and
+// whatever else lies past 2^51 become a number that no axis reaches.
 TORCHOPS_INLINE Wholes to_integers(Vec<double> wholes) {
-  return (Wholes)((BitVec<double>)(wholes + kOrigin) - std::bit_cast<uint64_t>(kOrigin));
+  constexpr double kOrigin = 0x1.8p52;
+  const auto bits = (BitVec<double>)(wholes + kOrigin) - std::bit_cast<uint64_t>(kOrigin);
+  return wholes * wholes < 0x1p102 ? (Wholes)bits : broadcast<int64_t>(INT64_MAX);
 }
 
-// Counts negative indices from the end, and checks the range. convert(values, index) gives the
-// integers of a vector of the block, and returns the lanes that have none.
-template <class Wide, class Convert>
-bool resolve_block(const Wide* block, int64_t count, int64_t row_count, int64_t* rows,
-                   Convert convert) {
-  const auto limit = broadcast<uint64_t>(row_count);
+// Counts negative indices from the end, and gives kNoRow for those out of range.
+template <class T>
+TORCHOPS_INLINE Vec<T> to_rows(Vec<T> indices, T row_count) {
+  using Unsigned = std::make_unsigned_t<T>;
+  const Vec<T> rows = indices < 0 ? indices + row_count : indices;
+  return (Vec<Unsigned>)rows < static_cast<Unsigned>(row_count) ? rows
+                                                                : broadcast<T>(Indices::kNoRow);
+}
+
+template <Vector V>
+TORCHOPS_INLINE bool none_negative(V values) {
+  ScalarOf<V> signs = 0;
+  for (int lane = 0; lane < kLanesOf<V>; ++lane) signs |= values[lane];
+  return signs >= 0;
+}
+
+void round_block(double* values, int64_t count, Rounding rounding, int64_t* wholes) {
+  for (int64_t k = 0; k < count; k += kLanes<double>) {
+    const Vec<double> whole = to_whole(load_first(values + k, count - k), rounding);
+    store_first(wholes + k, to_integers(whole), count - k);
+  }
+}
+
+bool resolve_block(int64_t* rows, int64_t count, int64_t row_count) {
   Wholes signs{};
-  for (int64_t k = 0; k < count; k += kLanes<Wide>) {
-    Wholes row;
-    const Wholes refused = convert(load_first(block + k, count - k), row);
-    row = row < 0 ? row + row_count : row;
-    row = (Vec<uint64_t>)row < limit ? row | refused : broadcast(Indices::kNoRow);
+  for (int64_t k = 0; k < count; k += kLanes<int64_t>) {
+    const Wholes row = to_rows(load_first(rows + k, count - k), row_count);
     store_first(rows + k, row, count - k);
     signs |= row;
   }
-  int64_t sign = 0;
-  for (int lane = 0; lane < kLanes<Wide>; ++lane) sign |= signs[lane];
-  return sign >= 0;
+  return none_negative(signs);
 }
 
-// Every rounding leaves whole numbers as they are, so a block is first read as if it had no others.
-bool resolve_floats(double* block, int64_t count, const Indices& indices, int64_t* rows) {
-  const auto resolve = [&] {
-    return resolve_block(
-        block, count, indices.row_count, rows, [](Vec<double> value, Wholes& index) {
-          index = to_integers(value);
-          return (Wholes)((value + kOrigin - kOrigin != value) | (value * value >= 0x1p102));
-        });
-  };
-  if (resolve()) return true;
-  for (int64_t k = 0; k < count; k += kLanes<double>) {
-    store(block + k, to_whole(load_first(block + k, count - k), indices.rounding));
+// The common case, at twice the lanes: a full, contiguous block of narrow floats that are whole, so
+// that no rounding would change them, and in range. Returns whether the block was one.
+template <class S>
+bool read_whole_floats(const Indices& indices, int64_t begin, int64_t count, int64_t* rows) {
+  const S* values = nullptr;
+  indices.axes.for_each_run(begin, count, [&](int64_t, Offsets offsets, Axis run) {
+    if (run.size == Indices::kBlock && run.from == 1) {
+      values = static_cast<const S*>(indices.data) + offsets.from;
+    }
+  });
+  if (!values) return false;
+  const auto row_count = static_cast<int32_t>(indices.row_count);  // at most 2^24 for these types
+  alignas(kVectorBytes) int32_t narrow_rows[Indices::kBlock];
+  Vec<int32_t> signs{};
+  for (int64_t k = 0; k < Indices::kBlock; k += kLanes<float>) {
+    const Vec<float> value = load(values + k);
+    const Vec<float> bounded = min(max(value, broadcast(-0x1p30f)), broadcast(0x1p30f));
+    const auto index = __builtin_convertvector(bounded, Vec<int32_t>);
+    const Vec<int32_t> row = to_rows(index, row_count);
+    signs |= row | (__builtin_convertvector(index, Vec<float>) != value);
+    store(narrow_rows + k, row);
   }
-  return resolve();
+  std::copy_n(narrow_rows, Indices::kBlock, rows);
+  return none_negative(signs);
 }
 
 }  // namespace
 
 template <class S>
 bool read_rows(const Indices& indices, int64_t begin, int64_t count, int64_t* rows) {
+  if constexpr (std::is_same_v<Compute<S>, float>) {
+    if (read_whole_floats<S>(indices, begin, count, rows)) return true;
+  }
   if constexpr (std::is_integral_v<S>) {
     widen_block<S>(indices, begin, count, rows);
-    return resolve_block(rows, count, indices.row_count, rows, [](Wholes value, Wholes& index) {
-      index = value;
-      return Wholes{};
-    });
   } else {
-    alignas(kVectorBytes) double block[Indices::kBlock];
-    widen_block<S>(indices, begin, count, block);
-    return resolve_floats(block, count, indices, rows);
+    alignas(kVectorBytes) double values[Indices::kBlock];
+    widen_block<S>(indices, begin, count, values);
+    round_block(values, count, indices.rounding, rows);
   }
+  return resolve_block(rows, count, indices.row_count);
 }
 
 #define INSTANTIATE(S) template bool read_rows<S>(const Indices&, int64_t, int64_t, int64_t*);
