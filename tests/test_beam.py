@@ -46,6 +46,7 @@ class BeamContract(Contract):
                 yield self.call((5, 4, 6), 7, mode, *axes)
             yield self.call((20, 3, 300), 600, mode, -1, -2)
             yield self.call((9, 4), 5, mode)
+            yield self.call((40, 6, 3), 4, mode)
             yield self.call((4, 2, 3), 0, mode)
             yield self.call((4, 0, 3), 2, mode)
             yield self.call((4, 2, 0), 2, mode)
@@ -58,7 +59,7 @@ class BeamContract(Contract):
 
     def large_samples(self):
         for mode in MODES:
-            yield self.call((50, 20, 70), 90, mode)
+            yield self.call((50, 20, 300), 90, mode)
             yield self.call((1, 300, 200), 700, mode, 1, 0)
             yield self.call((3, 1, 30000), 5, mode)
 

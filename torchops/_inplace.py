@@ -50,13 +50,17 @@ def wire_inplace(function: type[NativeFunction]) -> Callable[..., Tensor]:
         ctx.mark_dirty(output)
         function.setup_context(ctx, inputs, output)
 
-    methods = {"forward": write, "setup_context": setup_context, "backward": function.backward}
+    methods: dict[str, Any] = {
+        "forward": write,
+        "setup_context": setup_context,
+        "backward": function.backward,
+    }
     twin: Any = type(
         f"{function.__name__}Inplace",
         (torch.autograd.Function,),
         {name: staticmethod(method) for name, method in methods.items()},
     )
-    record = super(torch.autograd.Function, twin).apply  # type: ignore[misc]
+    record = super(torch.autograd.Function, twin).apply
 
     def with_private_indices(args: tuple[Any, ...]) -> list[Any]:
         """The backward pass needs the discrete inputs as they were, and they may be part of the

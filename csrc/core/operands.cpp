@@ -12,13 +12,6 @@ constexpr int64_t kBytesPerThread = 256 << 10;
 
 int64_t byte_count(const Tensor& dense) { return dense.numel() * dense.element_size(); }
 
-// Whether a tensor with elements is one zero, expanded.
-bool is_expanded_zero(const Tensor& tensor) {
-  const auto is_zero = [](auto value) { return value == 0; };
-  return std::ranges::all_of(tensor.strides(), is_zero) &&
-         std::all_of(read<char>(tensor), read<char>(tensor) + tensor.element_size(), is_zero);
-}
-
 // From the first byte of a tensor with elements to just past its last.
 std::pair<uintptr_t, uintptr_t> address_range(const Tensor& tensor) {
   const Sizes sizes = tensor.sizes(), strides = tensor.strides();
@@ -57,6 +50,12 @@ View View::split_elements(int64_t parts) const {
 
 void check_axis(const Checks& check, const char* name, int64_t axis, int64_t rank) {
   check.index(0 <= axis && axis < rank, name, " must be one of ", rank, " axes, got ", axis);
+}
+
+bool is_expanded_zero(const Tensor& tensor) {
+  const auto is_zero = [](auto value) { return value == 0; };
+  return tensor.numel() > 0 && std::ranges::all_of(tensor.strides(), is_zero) &&
+         std::all_of(read<char>(tensor), read<char>(tensor) + tensor.element_size(), is_zero);
 }
 
 Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype) {

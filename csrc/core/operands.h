@@ -25,6 +25,9 @@ struct View {
 
 void check_axis(const Checks& check, const char* name, int64_t axis, int64_t rank);
 
+// Whether all the elements are one zero, which is how the backward passes start a gradient.
+bool is_expanded_zero(const Tensor& tensor);
+
 // A contiguous copy in fresh memory.
 Tensor fresh_copy(const Checks& check, const Tensor& tensor);
 Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype);

@@ -12,6 +12,8 @@ namespace {
 constexpr Checks kBeam("multi_batch_beam");
 constexpr Checks kAdd("multi_batch_beam_add");
 
+constexpr char kZero[16] = {};  // of any dtype
+
 // Sees a tensor as (time, batch, the other axes in order), which is how pads are laid out.
 class BeamAxes {
  public:
@@ -117,7 +119,6 @@ Tensor multi_batch_beam(const Tensor& array, const OptionalTensor& pad_left,
   const View left = pad_view("pad_left", pad_left), right = pad_view("pad_right", pad_right);
   const auto windows = read_windows(kBeam, start_idxs, batch_lens, array.size(idx_dim), beam, wrap);
   if (result.numel() == 0) return result;
-  static constexpr char kZero[16] = {};
   TORCHOPS_ON_CPU(beam_gather)
   ({.beam = {width, beam.sizes[1], windows.data()},
     .array = transfer(result, beam, array.const_data_ptr(), in_order(array)),
@@ -127,8 +128,27 @@ Tensor multi_batch_beam(const Tensor& array, const OptionalTensor& pad_left,
   return result;
 }
 
-// `array` shares no memory with `beam`.
-void add_beam(const Tensor& array, const Tensor& beam, const Tensor& start_idxs,
+// Adding windows that do not wrap to zeros is itself a gather, with beam and array changing places.
+void spread_beam(const Tensor& array, const View& to, const Tensor& beam, const View& from,
+                 std::vector<Window> windows) {
+  for (Window& window : windows) {
+    const auto [left, right, first_row, length] = window;
+    window = {first_row, first_row + (right - left), left, from.sizes[0]};
+  }
+  const BeamTransfer zero =
+      transfer(array, to, kZero, View({}, {}).broadcast_to(kAdd, "0", to.sizes));
+  const int64_t element_bytes = array.element_size() / real_parts(array.scalar_type());
+  const BeamGather problem{.beam = {to.sizes[0], to.sizes[1], windows.data()},
+                           .array = transfer(array, to, beam.const_data_ptr(), from),
+                           .left = zero,
+                           .right = zero,
+                           .element_bytes = element_bytes};
+  TORCHOPS_ON_CPU(beam_gather)(problem);
+}
+
+// `array` shares no memory with `beam`. If it is `blank`, it stands for zeros but is still
+// unwritten.
+void add_beam(const Tensor& array, bool blank, const Tensor& beam, const Tensor& start_idxs,
               const Tensor& batch_lens, bool wrap, int64_t idx_dim, int64_t batch_dim) {
   const BeamAxes in_order(kAdd, array.dim(), idx_dim, batch_dim);
   const ScalarType dtype = array.scalar_type();
@@ -142,6 +162,7 @@ void add_beam(const Tensor& array, const Tensor& beam, const Tensor& start_idxs,
   const View from = in_order(beam).split_elements(real_parts(dtype));
   const auto windows = read_windows(kAdd, start_idxs, batch_lens, to.sizes[0], from, wrap);
   if (beam.numel() == 0 || array.numel() == 0) return;
+  if (blank) return spread_beam(array, to, beam, from, windows);
   kernel({from.sizes[0], from.sizes[1], windows.data()},
          transfer(array, to, beam.const_data_ptr(), from));
 }
@@ -149,8 +170,11 @@ void add_beam(const Tensor& array, const Tensor& beam, const Tensor& start_idxs,
 Tensor multi_batch_beam_add(const Tensor& array, const Tensor& beam, const Tensor& start_idxs,
                             const Tensor& batch_lens, bool wrap, int64_t idx_dim,
                             int64_t batch_dim) {
-  const Tensor result = fresh_copy(kAdd, array);
-  add_beam(result, beam, start_idxs, batch_lens, wrap, idx_dim, batch_dim);
+  // Writing each element once beats a memset and an add, unless the windows cover little.
+  const bool blank = !wrap && is_expanded_zero(array) && beam.numel() > array.numel() / 8;
+  const Tensor result =
+      blank ? empty(kAdd, array.sizes(), array.scalar_type()) : fresh_copy(kAdd, array);
+  add_beam(result, blank, beam, start_idxs, batch_lens, wrap, idx_dim, batch_dim);
   return result;
 }
 
@@ -158,7 +182,8 @@ void multi_batch_beam_add_(const Tensor& array, const Tensor& beam, const Tensor
                            const Tensor& batch_lens, bool wrap, int64_t idx_dim,
                            int64_t batch_dim) {
   check_no_self_overlap(kAdd, "array", array);
-  add_beam(array, apart_from(kAdd, beam, array), start_idxs, batch_lens, wrap, idx_dim, batch_dim);
+  add_beam(array, /*blank=*/false, apart_from(kAdd, beam, array), start_idxs, batch_lens, wrap,
+           idx_dim, batch_dim);
 }
 
 Tensor multi_batch_beam_pad_sum(const Tensor& beam, const Tensor& start_idxs,

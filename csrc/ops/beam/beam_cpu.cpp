@@ -9,7 +9,7 @@
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
-constexpr int64_t kElementsPerThread = 1 << 15;
+constexpr int64_t kElementsPerThread = 1 << 16;
 
 // A unit of work: some steps of one sequence, in one of several shares of the slice.
 struct Tile {
@@ -44,13 +44,13 @@ int64_t steps_per_tile(const BeamTransfer& transfer) {
 }
 
 // Covers steps [0, extent) of every sequence, in the order in which the target lies in memory.
+// Of all those steps, `busy` have work to do.
 template <class Body>
 void for_each_tile(const Beam& beam, const BeamTransfer& transfer, int64_t extent, int64_t steps,
-                   const Body& body) {
+                   int64_t busy, const Body& body) {
   const int64_t tiles = ceil_div(extent, steps), count = tiles * beam.batch;
   if (count == 0) return;
-  const int64_t threads =
-      cpu::threads_for(beam.width * beam.batch * transfer.slice.size(), kElementsPerThread);
+  const int64_t threads = cpu::threads_for(busy * transfer.slice.size(), kElementsPerThread);
   const int64_t shares = count >= 4 * threads ? 1 : std::min(threads, transfer.slice.piece_count());
   const bool time_major = transfer.step.to > transfer.sequence.to;
   cpu::parallel_tasks(count * shares, threads, [&](int64_t task) {
@@ -96,22 +96,24 @@ void add_laps_widened(S* to, const S* from, const Runs& runs, int64_t left, int6
 void beam_gather(const BeamGather& problem) {
   const Beam& beam = problem.beam;
   const int64_t bytes = problem.element_bytes, steps = steps_per_tile(problem.array);
-  for_each_tile(beam, problem.array, beam.width, steps, [&](const Tile& tile) {
-    const auto copy = [&](const BeamTransfer& transfer, Offsets first, int64_t count) {
-      tile.for_each_block(transfer, first, count, [&](Offsets at, const Runs& runs) {
-        copy_runs(static_cast<char*>(transfer.target) + at.to * bytes,
-                  static_cast<const char*>(transfer.source) + at.from * bytes, bytes, runs);
+  for_each_tile(
+      beam, problem.array, beam.width, steps, beam.width * beam.batch, [&](const Tile& tile) {
+        const auto copy = [&](const BeamTransfer& transfer, Offsets first, int64_t count) {
+          tile.for_each_block(transfer, first, count, [&](Offsets at, const Runs& runs) {
+            copy_runs(static_cast<char*>(transfer.target) + at.to * bytes,
+                      static_cast<const char*>(transfer.source) + at.from * bytes, bytes, runs);
+          });
+        };
+        const Window& window = beam.windows[tile.b];
+        const cpu::Range left = tile.within(0, window.left);
+        const cpu::Range right = tile.within(window.right, beam.width);
+        copy(problem.left, {left.begin, left.begin}, left.size());
+        for_each_stretch(window, tile.within(window.left, window.right),
+                         [&](int64_t step, int64_t row, int64_t count) {
+                           copy(problem.array, {step, row}, count);
+                         });
+        copy(problem.right, {right.begin, right.begin}, right.size());
       });
-    };
-    const Window& window = beam.windows[tile.b];
-    const cpu::Range left = tile.within(0, window.left);
-    const cpu::Range right = tile.within(window.right, beam.width);
-    copy(problem.left, {left.begin, left.begin}, left.size());
-    for_each_stretch(
-        window, tile.within(window.left, window.right),
-        [&](int64_t step, int64_t row, int64_t count) { copy(problem.array, {step, row}, count); });
-    copy(problem.right, {right.begin, right.begin}, right.size());
-  });
 }
 
 // The steps of a window's first lap all have different rows. A tile owns some of those rows and
@@ -124,21 +126,24 @@ void beam_add(const Beam& beam, const BeamTransfer& transfer) {
   int64_t extent = 0;
   for (int64_t b = 0; b < beam.batch; ++b)
     extent = std::max(extent, first_lap_end(beam.windows[b]));
-  for_each_tile(beam, transfer, extent, steps_per_tile(transfer), [&](const Tile& tile) {
-    const Window& window = beam.windows[tile.b];
-    const cpu::Range steps = tile.within(window.left, first_lap_end(window));
-    for_each_stretch(window, steps, [&](int64_t step, int64_t row, int64_t count) {
-      const int64_t left = window.right - step;
-      tile.for_each_block(transfer, {row, step}, count, [&](Offsets at, const Runs& runs) {
-        S* to = static_cast<S*>(transfer.target) + at.to;
-        const S* from = static_cast<const S*>(transfer.source) + at.from;
-        if constexpr (kIs16BitFloat<S>) {
-          if (left > window.length) return add_laps_widened(to, from, runs, left, window.length);
-        }
-        add_laps(to, from, runs, left, window.length);
-      });
-    });
-  });
+  for_each_tile(beam, transfer, extent, steps_per_tile(transfer), beam.width * beam.batch,
+                [&](const Tile& tile) {
+                  const Window& window = beam.windows[tile.b];
+                  const cpu::Range steps = tile.within(window.left, first_lap_end(window));
+                  for_each_stretch(window, steps, [&](int64_t step, int64_t row, int64_t count) {
+                    const int64_t left = window.right - step;
+                    tile.for_each_block(
+                        transfer, {row, step}, count, [&](Offsets at, const Runs& runs) {
+                          S* to = static_cast<S*>(transfer.target) + at.to;
+                          const S* from = static_cast<const S*>(transfer.source) + at.from;
+                          if constexpr (kIs16BitFloat<S>) {
+                            if (left > window.length)
+                              return add_laps_widened(to, from, runs, left, window.length);
+                          }
+                          add_laps(to, from, runs, left, window.length);
+                        });
+                  });
+                });
 }
 
 template <class S>
@@ -147,10 +152,14 @@ void beam_pad_sum(const BeamPadSum& problem) {
   const Beam& beam = problem.beam;
   const BeamTransfer& transfer = problem.per_sequence;
   T* sums = static_cast<T*>(transfer.target);
-  for_each_tile(beam, transfer, beam.width, beam.width, [&](const Tile& tile) {
-    const Window& window = beam.windows[tile.b];
-    const cpu::Range steps =
-        problem.right ? tile.within(window.right, beam.width) : tile.within(0, window.left);
+  const auto padding = [&](int64_t b) {
+    const Window& window = beam.windows[b];
+    return problem.right ? cpu::Range{window.right, beam.width} : cpu::Range{0, window.left};
+  };
+  int64_t padded = 0;
+  for (int64_t b = 0; b < beam.batch; ++b) padded += padding(b).size();
+  for_each_tile(beam, transfer, beam.width, beam.width, padded, [&](const Tile& tile) {
+    const cpu::Range steps = padding(tile.b);
     tile.for_each_block(
         transfer, {steps.begin, steps.begin}, steps.size(), [&](Offsets at, const Runs& runs) {
           add_runs(sums + at.to, static_cast<const S*>(transfer.source) + at.from, runs);
