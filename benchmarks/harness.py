@@ -58,7 +58,7 @@ def _verify(label: str, case: Case) -> None:
     for ours, exact in zip(tree_leaves(case.ours()), tree_leaves(truth()), strict=True):
         wide = torch.promote_types(exact.dtype, torch.float32)
         error = (ours.detach().to(wide) - exact.detach()).norm() / exact.detach().to(wide).norm()
-        if not error <= case.tolerance:
+        if not (error <= case.tolerance or torch.equal(ours, exact)):
             raise AssertionError(f"{label}: relative error {error:.1e} is over {case.tolerance}")
 
 
