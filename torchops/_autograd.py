@@ -117,7 +117,7 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
         return results[0] if len(results) == 2 else results[:-1]
 
     def autograd_kernel(*args: Any) -> Any:
-        if (_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
+        if _is_differentiated(args):
             return results_of_op(record(*args))
         return _run_kernel(op, args)
 
@@ -145,6 +145,10 @@ def _register(
     torch.library.register_fake(op, lambda *args: keep(fake(*args)), lib=_library)
     if cuda_obstacle and torch.version.cuda:
         _library.impl(op, refuse_cuda, "CUDA")
+
+
+def _is_differentiated(args: tuple[Any, ...]) -> bool:
+    return (_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0
 
 
 def _run_kernel(op: Any, args: tuple[Any, ...]) -> Any:
