@@ -1,0 +1,177 @@
+"""The FFT products against matmul and einsum, and fft_conv against three other ways."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F
+from fft_conv_pytorch import fft_conv as fft_conv_pytorch
+from matplotlib.figure import Figure
+from torch import Tensor
+
+import torchops
+from benchmarks.harness import Case, Comparison, Overhead, Scaling, Table, with_gradients
+from benchmarks.measure import interleave
+
+Product = Callable[[Tensor, Tensor], Tensor]
+
+
+def _product(ours: Product, peer: Product, a: Tensor, b: Tensor, sizes: tuple[int, ...]) -> Case:
+    frequencies, m, k, n = sizes
+    return Case(
+        ours=with_gradients(lambda: ours(a, b), [a, b]),
+        peers={"PyTorch": with_gradients(lambda: peer(a, b), [a, b])},
+        tolerance=2e-5,
+        flops=3 * 8 * math.prod(sizes),
+        bytes=3 * 8 * frequencies * (m * k + k * n + m * n),
+    )
+
+
+def _spectrum(*shape: int) -> Tensor:
+    return torch.randn(shape, dtype=torch.complex64, requires_grad=True)
+
+
+def matrices(frequencies: int, m: int, k: int, n: int) -> Case:
+    a, b = _spectrum(frequencies, m, k), _spectrum(frequencies, k, n)
+    return _product(torchops.fft_product, torch.matmul, a, b, (frequencies, m, k, n))
+
+
+def spectra(frequencies: int, m: int, k: int, n: int) -> Case:
+    a, b = _spectrum(m, k, frequencies), _spectrum(k, n, frequencies)
+    einsum = partial(torch.einsum, "bif,iof->bof")
+    return _product(torchops.spectral_product, einsum, a, b, (frequencies, m, k, n))
+
+
+def by_hand(input: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """What an expert writes with torch.fft. `groups` is 1 or the number of channels."""
+    size, dims = input.shape[2:], list(range(2, input.dim()))
+    x, w = torch.fft.rfftn(input, size, dims), torch.fft.rfftn(weight, size, dims).conj()
+    y = torch.einsum("bi...,oi...->bo...", x, w) if groups == 1 else x * w[:, 0]
+    valid = (slice(length - k + 1) for length, k in zip(size, weight.shape[2:], strict=True))
+    return torch.fft.irfftn(y, size, dims)[(..., *valid)]
+
+
+def _convolutions(
+    batch: int, inputs: int, outputs: int, size: tuple[int, ...], kernel: int, groups: int
+) -> dict[str, Callable[[], object]]:
+    x = torch.randn(batch, inputs, *size, requires_grad=True)
+    w = torch.randn(outputs, inputs // groups, *[kernel] * len(size), requires_grad=True)
+    ways: dict[str, Callable[..., Tensor]] = {
+        "auto": torchops.fft_conv,
+        "fft": partial(torchops.fft_conv, method="fft"),
+        "by hand": by_hand,
+        "fft-conv-pytorch": fft_conv_pytorch,
+        "direct": (F.conv1d, F.conv2d, F.conv3d)[len(size) - 1],
+    }
+    return {
+        name: with_gradients(partial(way, x, w, groups=groups), [x, w])
+        for name, way in ways.items()
+    }
+
+
+def convolution(
+    batch: int, inputs: int, outputs: int, size: tuple[int, ...], kernel: int, groups: int
+) -> Case:
+    peers = _convolutions(batch, inputs, outputs, size, kernel, groups)
+    del peers["fft"]
+    signals = 3 * inputs * math.prod(size) + 2 * outputs * math.prod(n - kernel + 1 for n in size)
+    return Case(ours=peers.pop("auto"), peers=peers, tolerance=2e-5, bytes=4 * batch * signals)
+
+
+@dataclass
+class KernelSweep:
+    """Time against kernel size. "auto" may take at most `limit` times the better method's."""
+
+    title: str
+    layer: tuple[int, int, int, tuple[int, ...]]
+    kernels: tuple[int, ...]
+    image: str
+    limit: float = 1.5
+
+    def run(self, seconds: float) -> Table:
+        times: dict[str, list[float]] = {}
+        rows, worst = [], 0.0
+        for kernel in self.kernels:
+            calls = _convolutions(*self.layer, kernel, 1)
+            timings = interleave(list(calls.values()), seconds)
+            now = {name: t.median * 1e3 for name, t in zip(calls, timings, strict=True)}
+            for name, time in now.items():
+                times.setdefault(name, []).append(time)
+            rows.append([str(kernel), *(f"{time:.1f}" for time in now.values())])
+            worst = max(worst, now["auto"] / min(now["fft"], now["direct"]))
+        table = Table(self.title, ["kernel", *(f"{name} ms" for name in times)], [*rows])
+        table.passed = worst <= self.limit
+        table.verdict = f'"auto" takes at most {worst:.2f}x the time of the better method.'
+        table.figures[self.image] = partial(self._plot, times)
+        return table
+
+    def _plot(self, times: dict[str, list[float]], path: Path) -> None:
+        figure = Figure(figsize=(7.5, 3.6), layout="constrained")
+        axes = figure.subplots()
+        for name, series in times.items():
+            label = f'torchops, "{name}"' if name in ("auto", "fft") else name
+            axes.loglog(self.kernels, series, "o-" if name == "auto" else ".--", label=label)
+        axes.set_xticks(self.kernels, list(map(str, self.kernels)))
+        axes.set_xticks([], minor=True)
+        axes.set(xlabel="kernel size", ylabel="forward and backward, ms", title=self.title)
+        axes.legend(fontsize=8)
+        figure.savefig(path, dpi=100)
+
+
+def tiny(product: Product) -> tuple[Callable[[], Tensor], list[Tensor]]:
+    a, b = torch.randn(2, 2, 2, 2, dtype=torch.complex64).unbind()
+    a, b = a.clone(), b.clone()
+    return lambda: product(a, b), [a, b]
+
+
+def signal_volume(batch: int, inputs: int, outputs: int, size: tuple[int, ...], *_: int) -> float:
+    return batch * math.prod(size)
+
+
+PRODUCTS = [(2112, 16, 32, 32), (544, 64, 64, 64), (8320, 8, 8, 8), (33024, 4, 3, 16)]
+MORE_PRODUCTS = [
+    *((row, (10 * row[0], *row[1:])) for row in PRODUCTS[:2]),
+    *((row, (row[0], 10 * row[1], *row[2:])) for row in PRODUCTS[:2]),
+]
+LAYERS = [
+    (8, 16, 16, (16384,), 513, 1),
+    (4, 256, 256, (4096,), 1024, 256),
+    (8, 16, 16, (128, 128), 15, 1),
+    (2, 8, 8, (48, 48, 48), 9, 1),
+]
+MORE_LAYERS = [
+    *((row, (*row[:3], (10 * row[3][0], *row[3][1:]), *row[4:])) for row in LAYERS),
+    *((row, (10 * row[0], *row[1:])) for row in LAYERS),
+]
+SUITES = [
+    Comparison("fft_product against matmul", "frequencies, m, k, n", matrices, PRODUCTS, gate=1.5),
+    Comparison("spectral_product against einsum", "frequencies, B, in, out", spectra, PRODUCTS, 5),
+    Comparison("fft_conv layers", "batch, in, out, size, kernel, groups", convolution, LAYERS, 2),
+    KernelSweep(
+        "Kernel size in 1D: batch 4, 16 channels, 8192 samples",
+        (4, 16, 16, (8192,)),
+        (3, 9, 17, 33, 65, 257, 1025),
+        "fft_kernel_1d",
+    ),
+    KernelSweep(
+        "Kernel size in 2D: batch 4, 16 channels, 96 x 96",
+        (4, 16, 16, (96, 96)),
+        (3, 5, 7, 11, 15, 31),
+        "fft_kernel_2d",
+    ),
+    *(
+        Scaling(f"{name} at ten times the size", make, MORE_PRODUCTS, lambda *row: math.prod(row))
+        for name, make in (("fft_product", matrices), ("spectral_product", spectra))
+    ),
+    Scaling("fft_conv at ten times the length or batch", convolution, MORE_LAYERS, signal_volume),
+    Overhead(
+        "The products on a tiny input",
+        {
+            op.__name__: partial(tiny, op)
+            for op in (torchops.fft_product, torchops.spectral_product)
+        },
+    ),
+]

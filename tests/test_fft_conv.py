@@ -1,0 +1,247 @@
+from functools import partial
+
+import pytest
+import scipy.signal
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.profiler import ProfilerActivity, profile
+
+import torchops
+from contract import Contract
+from contract_pytorch import RawCalls
+from sample import Sample, assert_close, assert_same_bits, randn
+from torchops.ops import _fft_plan, _overlap_save
+from torchops.reference import fft as reference
+
+by_fft = partial(torchops.fft_conv, method="fft")
+
+
+def layer(batch, inputs, outputs, size, kernel, groups=1, **options):
+    return Sample(
+        input=randn(batch, inputs, *size),
+        weight=randn(outputs, inputs // groups, *kernel),
+        bias=randn(outputs),
+        groups=groups,
+        **options,
+    )
+
+
+class TestFftConv(Contract):
+    op, reference = staticmethod(by_fft), staticmethod(reference.fft_conv)
+    differentiable = ("input", "weight", "bias")
+    autocast_result = torch.bfloat16
+
+    def samples(self):
+        for padding in (0, 3, 40, "valid", "same", "full", "causal"):
+            yield layer(2, 3, 4, [37], [6], padding=padding)
+        yield layer(2, 2, 3, [3001], [9], stride=3, dilation=2, padding="causal")
+        yield layer(1, 2, 2, [2000], [2], stride=7)
+        yield layer(2, 5, 5, [33], [33], groups=5, padding="causal")
+        yield layer(3, 2, 2, [19], [19])
+        yield layer(2, 2, 3, [1], [1])
+        yield layer(2, 2, 2, [3], [8], padding="full")
+        yield layer(2, 4, 6, [13, 18], [4, 5], groups=2, stride=(2, 1), padding=(1, 3))
+        yield layer(1, 3, 6, [150, 7], [3, 1], groups=3, dilation=(2, 3), padding="same")
+        yield layer(2, 2, 3, [7, 6, 9], [3, 2, 4], padding="full", stride=2)
+        yield Sample(input=randn(3, 11, 9), weight=randn(2, 3, 4, 3))
+        yield layer(0, 3, 4, [16], [5])
+
+    def small_samples(self):
+        yield layer(2, 2, 4, [7], [3], groups=2, stride=2, dilation=2, padding="causal")
+        yield Sample(input=randn(2, 3, 4), weight=randn(1, 2, 2, 3), padding="same")
+
+    def large_samples(self):
+        # One axis only: on more, the bits of torch.fft itself depend on the thread count.
+        yield layer(3, 4, 5, [9000], [17], padding=5)
+        yield layer(2, 24, 24, [2000], [300], groups=24, padding="causal")
+
+    def resized_samples(self):
+        sizes = [(2, 3, 4, [20], [5]), (3, 2, 5, [700], [9]), (4, 4, 2, [33], [31])]
+        return [layer(*size, padding="causal") for size in sizes]
+
+    def bad_samples(self):
+        good = layer(2, 4, 6, [10], [3])
+        yield good.but(input=[1.0]), TypeError, "input must be a tensor"
+        yield good.but(bias=1.0), TypeError, "bias must be a tensor"
+        yield good.but(stride=1.5), TypeError, "stride must be an integer"
+        yield good.but(weight=randn(6, 4)), ValueError, "weight must have 3, 4 or 5 axes"
+        yield good.but(input=randn(10)), ValueError, "input must have 2 or 3 axes"
+        yield good.but(input=randn(2, 3, 10)), ValueError, "input must have 4 channels"
+        yield good.but(input=randn(2, 4, 2)), ValueError, "reach of 3 on a length of 2"
+        yield good.but(weight=randn(6, 4, 0)), ValueError, "must not be empty"
+        yield good.but(bias=randn(5)), ValueError, r"bias must have shape \(6,\)"
+        yield good.but(weight=good["weight"].float()), ValueError, "weight must be torch.float64"
+        yield good.map(torch.Tensor.long), ValueError, "float or complex dtype"
+        yield good.but(groups=4), ValueError, "groups must divide"
+        yield good.but(groups=0), ValueError, "groups must divide"
+        yield good.but(stride=0), ValueError, "must be positive"
+        yield good.but(dilation=(1, 1)), ValueError, "dilation must be a number or 1 of them"
+        yield good.but(padding=-1), ValueError, "must not be negative"
+        yield good.but(padding=2**61), ValueError, "too large"
+        yield good.but(padding="wrap"), ValueError, "padding must be numbers or one of"
+        yield good.but(padding="same", stride=2), ValueError, "stride must be 1"
+        yield good.but(method="fast"), ValueError, "method must be one of"
+
+
+contract = TestFftConv()
+
+
+@st.composite
+def layers(draw):
+    rank = draw(st.integers(1, 3))
+
+    def numbers(low, high, count=rank):
+        return [draw(st.integers(low, high)) for _ in range(count)]
+
+    kernel, dilation, stride = numbers(1, 6 - rank), numbers(1, 3), numbers(1, 4)
+    padding = draw(st.sampled_from([numbers(0, 5), "valid", "same", "full", "causal"]))
+    spare = numbers(0, (90, 25, 8)[rank - 1])
+    size = [(k - 1) * d + 1 + s for k, d, s in zip(kernel, dilation, spare, strict=True)]
+    batch, groups, inputs, outputs = numbers(1, 3, 4)
+    options = {"stride": 1 if padding == "same" else stride, "dilation": dilation}
+    shape = batch, groups * inputs, groups * outputs, size, kernel, groups
+    return layer(*shape, padding=padding, **options)
+
+
+@settings(max_examples=60)
+@given(layers(), st.sampled_from(["auto", "fft", "direct"]))
+def test_random_geometry_agrees_with_pytorch(sample, method):
+    actual = contract.run(partial(torchops.fft_conv, method=method), sample)
+    assert_close(actual, contract.run(reference.fft_conv, sample), sample)
+
+
+@settings(max_examples=120)
+@given(layers(), st.randoms(use_true_random=False), st.sampled_from([1, 100, 2000]))
+def test_every_tiling_gives_the_same_result(sample, random, piece):
+    def any_sizes(problem):
+        return [random.randint(axis.reach, axis.whole + 2) for axis in problem.axes]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_fft_plan, "_cheapest_sizes", any_sizes)
+        patch.setattr(_fft_plan, "PIECE", piece * sample["weight"].dim() ** 2)
+        patch.setattr(_overlap_save, "PIECE", piece * 10)
+        _fft_plan.plan.cache_clear()
+        try:
+            contract.check(sample)
+        finally:
+            _fft_plan.plan.cache_clear()
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(st.integers(1, 9), st.integers(0, 20)), min_size=1, max_size=3))
+def test_agrees_with_scipy(axes):
+    kernel, signal = randn(*(k for k, _ in axes)), randn(*(k + more for k, more in axes))
+    for mode in ("valid", "full"):
+        expected = torch.tensor(scipy.signal.correlate(signal, kernel, mode, method="direct"))
+        assert_close(by_fft(signal[None], kernel[None, None], padding=mode)[0], expected)
+
+
+def test_complex_input():
+    sample = layer(2, 4, 2, [20], [5], groups=2, stride=2, padding=1)
+    sample = sample.map(lambda t: torch.complex(t, torch.randn_like(t)))
+    assert_close(contract.run(by_fft, sample), contract.run(F.conv1d, sample))
+
+
+def test_bfloat16():
+    signal, kernel = torch.tensor([[1.0, 2, 3]]), torch.ones(1, 1, 2)
+    assert by_fft(signal.bfloat16(), kernel.bfloat16(), padding="full").tolist() == [[1, 3, 5, 3]]
+
+
+def test_direct_keeps_an_outlier_to_itself():
+    signal = torch.tensor([[1.0] * 7 + [1e8]])
+    output = torchops.fft_conv(signal, torch.ones(1, 1, 2), padding="causal", method="direct")
+    assert output[0, :4].tolist() == [1, 2, 2, 2]
+
+
+def test_a_nan_stays_in_its_batch_item_and_group():
+    sample = layer(3, 4, 4, [50], [7], groups=2)
+    expected = by_fft(**sample)
+    sample["input"][1, 0, 20] = torch.nan
+    actual = by_fft(**sample)
+    actual[1, :2] = expected[1, :2]
+    assert_same_bits(actual, expected)
+
+
+def transformed_elements(function):
+    """How many reals go into forward transforms, and the most in one."""
+    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiled:
+        function()
+    shapes = [
+        event.input_shapes[0] for event in profiled.events() if event.name == "aten::_fft_r2c"
+    ]
+    return sum(torch.Size(shape).numel() for shape in shapes), max(shape[-1] for shape in shapes)
+
+
+def test_no_transform_is_done_twice():
+    sample = layer(2, 3, 5, [64], [33])
+    total, size = transformed_elements(lambda: contract.run(by_fft, sample))
+    assert total == size * (2 * 3 + 3 * 5 + 2 * 5)  # input, weight and gradient
+
+
+def test_a_short_kernel_gets_short_transforms():
+    sample = layer(1, 1, 1, [1_000_003], [31])
+    total, size = transformed_elements(lambda: by_fft(**sample))
+    assert size <= 4096
+    assert total < 1.2e6
+
+
+def test_auto_goes_by_cost():
+    for kernel, uses_fft in ((1, False), (257, True)):
+        with RawCalls() as recorded:
+            torchops.fft_conv(torch.randn(2, 16, 4096), torch.randn(16, 16, kernel))
+        assert bool(recorded.calls) == uses_fft
+
+
+@pytest.mark.parametrize("padding", ["same", "causal"])
+def test_compiled_auto_changes_method_without_recompiling(padding):
+    torch.compiler.reset()
+    compiled = torch.compile(torchops.fft_conv, fullgraph=True, dynamic=True, backend="aot_eager")
+    first, second = (
+        layer(*sizes, padding=padding) for sizes in [(2, 3, 4, [9], [6]), (3, 4, 5, [3000], [301])]
+    )
+    assert_close(contract.run(compiled, first), contract.run(reference.fft_conv, first))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_close(contract.run(compiled, second), contract.run(reference.fft_conv, second))
+
+
+def test_tile_copies_refuse_bad_grids():
+    signal, good = torch.zeros(2, 3, 10), [8, 2, 5, 1, 8, 1]
+    cut, paste = torch.ops.torchops._cut_tiles, torch.ops.torchops._paste_tiles
+    calls = [partial(cut, signal, good, *span) for span in [(-1, 2), (11, 2), (0, -1)]]
+    for field, value in [(0, 7), (1, -1), (2, 2**62), (3, -1), (4, 0), (5, 2)]:
+        calls.append(partial(cut, signal, [*good[:field], value, *good[field + 1 :]], 0, 1))
+    calls.append(partial(cut, signal, good[:5], 0, 1))
+    calls.append(partial(paste, signal, torch.zeros(2, 7), None, good, 0, False))
+    calls.append(partial(paste, signal, torch.zeros(2, 8), torch.zeros(2), good, 0, False))
+    for call in calls:
+        with pytest.raises(ValueError, match=r"torchops\.fft_conv"):
+            call()
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "replicate", "circular"])
+@pytest.mark.parametrize("options", [{"padding": "same"}, {"padding": 2, "stride": 2, "groups": 2}])
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_modules_replace_pytorchs(rank, mode, options):
+    def build(kind, **more):
+        torch.manual_seed(0)
+        return kind(2, 4, 4, padding_mode=mode, dtype=torch.float64, **options, **more)
+
+    ours = build(getattr(torchops.nn, f"FFTConv{rank}d"), method="fft")
+    theirs = build(getattr(torch.nn, f"Conv{rank}d"))
+    assert_same_bits(ours.state_dict(), theirs.state_dict())
+    theirs.load_state_dict(ours.state_dict())
+    input = randn(2, 2, *[7] * rank)
+    assert_close(ours(input), theirs(input))
+
+
+def test_module_options():
+    module = torchops.nn.FFTConv1d(2, 3, 5, padding="causal")
+    assert module(torch.randn(2, 9)).shape == (3, 9)
+    assert "padding=causal, method='auto'" in repr(module)
+    with pytest.raises(ValueError, match="FFTConv2d: method must be one of"):
+        torchops.nn.FFTConv2d(2, 3, 5, method="fast")
+    with pytest.raises(ValueError, match="padding must be numbers or one of"):
+        torchops.nn.FFTConv2d(2, 3, 5, padding="wrap")

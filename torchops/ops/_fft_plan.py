@@ -1,0 +1,177 @@
+"""Chooses how to run a convolution: directly or by FFT, and then with which tiles.
+
+A plan depends on sizes and dtype alone, never on timings, so results repeat from run to run. Costs
+are nanoseconds for one pass on a two-core CPU; only their ratios matter.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+import torch
+
+# Tiles are transformed about this many elements at a time, which keeps them in cache.
+PIECE = 1 << 19
+
+
+class Axis(NamedTuple):
+    length: int
+    kernel: int
+    stride: int
+    before: int  # padding
+    after: int
+    dilation: int
+
+    @property
+    def reach(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    @property
+    def outputs(self) -> int:
+        return (self.before + self.length + self.after - self.reach) // self.stride + 1
+
+    @property
+    def whole(self) -> int:
+        """The least size that takes the axis as one tile. A transform wraps around, so the zeros
+        before the signal can serve after it too."""
+        span = (self.outputs - 1) * self.stride + 1
+        return max(self.length + max(self.before, self.after), self.reach, span)
+
+    def outputs_per_tile(self, size: int) -> int:
+        if size >= self.whole:
+            return self.outputs
+        return (size - self.reach) // self.stride + 1
+
+    def tiles(self, size: int) -> int:
+        return -(-self.outputs // self.outputs_per_tile(size))
+
+
+class Problem(NamedTuple):
+    batch: int
+    groups: int
+    inputs: int  # channels of one group
+    outputs: int
+    axes: tuple[Axis, ...]
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A row is one tile of one batch item. A step multiplies some rows of some groups."""
+
+    cost: float
+    sizes: tuple[int, ...]  # of a tile
+    frequencies: int
+    rows: int
+    rows_per_step: int
+    groups_per_step: int
+    # Per axis: size, tiles, step, offset, count and spacing, as csrc/ops/fft_conv has them.
+    input_grid: list[int]
+    weight_grid: list[int]
+    output_grid: list[int]
+    # Reals in all the spectra.
+    input_spectra: int
+    weight_spectra: int
+
+
+@lru_cache(maxsize=64)
+def _smooth_sizes(bits: int) -> list[int]:
+    """Up to 2^bits: 1, and the even numbers with few prime factors but 2, all of them small."""
+    odd_parts = 1, 3, 5, 7, 9, 15, 25, 27, 45
+    sizes = (odd << shift for odd in odd_parts for shift in range(1, bits + 1))
+    return [1, *sorted(size for size in sizes if size <= 1 << bits)]
+
+
+def _candidates(axis: Axis) -> list[int]:
+    """The least size for each number of tiles, and the powers of two."""
+    found, tiles = [], 0
+    for size in _smooth_sizes((axis.whole - 1).bit_length()):
+        if size >= axis.reach and (axis.tiles(size) != tiles or size.bit_count() == 1):
+            found.append(size)
+            tiles = axis.tiles(size)
+    return found
+
+
+def _transform_cost(sizes: Sequence[int]) -> float:
+    """Per element, with the copy that cuts or pastes it."""
+    cost = 0.3 + 0.15 * max(math.log2(math.prod(sizes)) - 16, 0)
+    for size in sizes:
+        octaves = math.log2(size)
+        in_cache = 0.35 + 0.015 * octaves + 2 / size
+        cost += (in_cache + 0.13 * max(octaves - 12, 0)) * (1 if size.bit_count() == 1 else 1.4)
+    return cost
+
+
+def _rows(problem: Problem, sizes: Sequence[int]) -> int:
+    return problem.batch * math.prod(map(Axis.tiles, problem.axes, sizes))
+
+
+def _fft_cost(problem: Problem, sizes: Sequence[int]) -> float:
+    rows, pairs = _rows(problem, sizes), problem.inputs * problem.outputs
+    signals = rows * (problem.inputs + problem.outputs)
+    transform = _transform_cost(sizes)
+    per_element = signals * (transform + 0.3) + pairs * (transform + 0.6) + 0.02 * rows * pairs
+    volume = math.prod(sizes[:-1]) * (sizes[-1] + 2)
+    width = 2 if problem.dtype == torch.float64 else 1
+    return 100_000 + width * problem.groups * volume * per_element
+
+
+def _direct_cost(problem: Problem) -> float:
+    positions = problem.batch * problem.groups * math.prod(axis.outputs for axis in problem.axes)
+    taps = math.prod(axis.kernel for axis in problem.axes)
+    return 10_000 + positions * taps * problem.inputs * problem.outputs * 0.02
+
+
+def _even_step(count: int, limit: int) -> int:
+    """The step that cuts `count` into the fewest nearly equal parts of at most `limit`."""
+    return -(-count // -(-count // max(limit, 1)))
+
+
+def plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
+    input_grid, weight_grid, output_grid = [], [], []
+    for axis, size in zip(problem.axes, sizes, strict=True):
+        tiles, outputs = axis.tiles(size), axis.outputs_per_tile(size)
+        input_grid += [size, tiles, outputs * axis.stride, axis.before, size, 1]
+        weight_grid += [size, 1, 0, 0, axis.kernel, axis.dilation]
+        output_grid += [size, tiles, outputs, 0, outputs, axis.stride]
+    rows, pairs = _rows(problem, sizes), problem.inputs * problem.outputs
+    frequencies = math.prod(sizes[:-1]) * (sizes[-1] // 2 + 1)
+    fitting, widest = PIECE // math.prod(sizes), max(problem.inputs, problem.outputs)
+    # Every step reads all its weights, so it takes enough rows to make that worthwhile.
+    least_rows = min(problem.inputs, problem.outputs, 32)
+    return Plan(
+        cost=_fft_cost(problem, sizes),
+        sizes=tuple(sizes),
+        frequencies=frequencies,
+        rows=rows,
+        rows_per_step=_even_step(rows, max(fitting // widest, least_rows)),
+        groups_per_step=_even_step(problem.groups, fitting // max(rows * widest, pairs)),
+        input_grid=input_grid,
+        weight_grid=weight_grid,
+        output_grid=output_grid,
+        input_spectra=2 * frequencies * problem.groups * rows * problem.inputs,
+        weight_spectra=2 * frequencies * problem.groups * pairs,
+    )
+
+
+def _cheapest_sizes(problem: Problem) -> list[int]:
+    """Starts from one tile, and improves one axis at a time until none can be."""
+    choices = [_candidates(axis) for axis in problem.axes]
+    sizes, before = [choice[-1] for choice in choices], None
+    while sizes != before:
+        before = list(sizes)
+        for d, choice in enumerate(choices):
+            trials = ([*sizes[:d], size, *sizes[d + 1 :]] for size in choice)
+            sizes = min(trials, key=lambda trial: _fft_cost(problem, trial))
+    return sizes
+
+
+@lru_cache(maxsize=1024)
+def plan(problem: Problem, method: str) -> Plan | None:
+    """None stands for a direct convolution, which also takes every empty problem."""
+    if method == "direct" or 0 in (problem.batch, problem.inputs, problem.outputs):
+        return None
+    best = plan_with_sizes(problem, _cheapest_sizes(problem))
+    return best if method == "fft" or best.cost < _direct_cost(problem) else None
