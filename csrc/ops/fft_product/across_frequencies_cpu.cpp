@@ -5,8 +5,7 @@
 #include <array>
 
 #include "cpu/memory.h"
-#include "cpu/shuffle.h"
-#include "ops/fft_product/blocks.h"
+#include "ops/fft_product/lanes.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -15,122 +14,7 @@ namespace {
 constexpr int kRows = kVectorRegisters == 32 ? 3 : 1, kColumns = 4;
 constexpr int64_t kBlockDepth = 64, kBlockColumns = 64;
 // A task takes as many vectors as keep its scratch within this: longer reads stream better.
-constexpr int64_t kScratchBytes = 384 << 10, kMaxVectors = 16;
-
-template <class T>
-struct Parts {
-  Vec<T> real, imaginary;
-};
-
-// Where one vector's frequencies lie in a tensor.
-template <class T>
-struct Lanes {
-  int64_t count;
-  bool adjacent;  // they are consecutive complex numbers, and only offsets[0] need be set
-  int64_t offsets[kLanes<T>];
-};
-
-template <class S>
-void find_lanes(const ComplexProduct<S>& p, int64_t ProductStrides::* tensor, cpu::Range vectors,
-                Lanes<Compute<S>>* found) {
-  constexpr int64_t kWidth = kLanes<Compute<S>>;
-  const ProductAxis inner = p.frequencies.axes.back();
-  const int64_t stride = inner.stride.*tensor;
-  int64_t frequency = vectors.begin * kWidth, offset = 0, left = 0;  // left on the inner axis
-  for (int64_t v = 0; v < vectors.size(); ++v) {
-    auto& [count, adjacent, offsets] = found[v];
-    count = std::min(kWidth, p.frequencies.count - frequency);
-    adjacent = p.imaginary.*tensor == 1;
-    for (int64_t lane = 0; lane < count;) {
-      if (left == 0) {
-        offset = p.frequencies.locate(frequency).*tensor;
-        left = inner.size - frequency % inner.size;
-      }
-      offsets[lane] = offset;
-      adjacent &= offset == offsets[0] + 2 * lane;
-      const int64_t steps = adjacent && stride == 2 && lane == 0 && left >= count ? count : 1;
-      lane += steps, frequency += steps, left -= steps, offset += steps * stride;
-    }
-  }
-}
-
-// Scratch for a block of matrices: element (i, j) of vector v is data[v * pitch + i * columns + j].
-template <class T>
-struct Packed {
-  Parts<T>* data;
-  int64_t pitch;
-};
-
-template <class S, class T = Compute<S>>
-TORCHOPS_INLINE void load_parts(const S* source, int64_t imaginary, const Lanes<T>& lanes, T sign,
-                                Parts<T>& parts) {
-  if (lanes.adjacent) {
-    const S* first = source + lanes.offsets[0];
-    const int64_t rest = 2 * lanes.count - kLanes<T>;
-    const Vec<T> low = load_first(first, 2 * lanes.count);
-    const Vec<T> high = rest > 0 ? load_first(first + kLanes<T>, rest) : Vec<T>{};
-    parts.real = shuffle(low, high, [](int lane) { return 2 * lane; });
-    parts.imaginary = sign * shuffle(low, high, [](int lane) { return 2 * lane + 1; });
-    return;
-  }
-  if (lanes.count < kLanes<T>) parts.real = parts.imaginary = Vec<T>{};
-  T *real = reinterpret_cast<T*>(&parts.real), *other = reinterpret_cast<T*>(&parts.imaginary);
-  for (int64_t lane = 0; lane < lanes.count; ++lane) {
-    real[lane] = source[lanes.offsets[lane]];
-    other[lane] = sign * source[lanes.offsets[lane] + imaginary];
-  }
-}
-
-template <class S, class T = Compute<S>>
-TORCHOPS_INLINE void store_parts(S* target, int64_t imaginary, const Lanes<T>& lanes,
-                                 const Parts<T>& parts, bool add) {
-  if (lanes.adjacent) {
-    const auto put = [=](S* where, Vec<T> value, int64_t count) __attribute__((always_inline)) {
-      store_first(where, add ? value + load_first(where, count) : value, count);
-    };
-    constexpr auto kLow = [](int lane) { return lane / 2 + lane % 2 * kLanes<T>; };
-    constexpr auto kHigh = [](int lane) { return (kLanes<T> + lane) / 2 + lane % 2 * kLanes<T>; };
-    S* first = target + lanes.offsets[0];
-    const int64_t rest = 2 * lanes.count - kLanes<T>;
-    put(first, shuffle(parts.real, parts.imaginary, kLow), 2 * lanes.count);
-    if (rest > 0) put(first + kLanes<T>, shuffle(parts.real, parts.imaginary, kHigh), rest);
-    return;
-  }
-  for (int64_t lane = 0; lane < lanes.count; ++lane) {
-    S &real = target[lanes.offsets[lane]], &other = target[lanes.offsets[lane] + imaginary];
-    real = S(add ? real + parts.real[lane] : parts.real[lane]);
-    other = S(add ? other + parts.imaginary[lane] : parts.imaginary[lane]);
-  }
-}
-
-template <class S, class T = Compute<S>>
-[[gnu::noinline]] void pack(ComplexView<const S> source, int64_t rows, int64_t columns,
-                            std::span<const Lanes<T>> vectors, bool conjugate, Packed<T> target) {
-  const T sign = conjugate ? -1 : 1;
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) {
-      Parts<T>* parts = target.data + i * columns + j;
-      for (const Lanes<T>& lanes : vectors) {
-        load_parts(source.at(i, j), source.imaginary, lanes, sign, *parts);
-        parts += target.pitch;
-      }
-    }
-  }
-}
-
-template <class S, class T = Compute<S>>
-[[gnu::noinline]] void unpack(Packed<T> source, int64_t rows, int64_t columns,
-                              std::span<const Lanes<T>> vectors, bool add, ComplexView<S> target) {
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) {
-      const Parts<T>* parts = source.data + i * columns + j;
-      for (const Lanes<T>& lanes : vectors) {
-        store_parts(target.at(i, j), target.imaginary, lanes, *parts, add);
-        parts += source.pitch;
-      }
-    }
-  }
-}
+constexpr int64_t kScratchBytes = 256 << 10;
 
 // sums (Rows x Columns, rows `stride` apart) = or += left (Rows x depth) right (Columns x depth)^T.
 template <class T, int Rows, int Columns>
@@ -165,12 +49,13 @@ constexpr auto kTileKernels = []<int... Shape>(std::integer_sequence<int, Shape.
   return std::array{&multiply_tile<T, Shape / kColumns + 1, Shape % kColumns + 1>...};
 }(std::make_integer_sequence<int, kRows * kColumns>{});
 
-template <class T>
+template <class T, class Between>
 void multiply_strip(Packed<T> left, Packed<T> right, int64_t rows, int64_t columns, int64_t depth,
-                    int64_t vectors, Packed<T> sums, bool add) {
+                    int64_t vectors, Packed<T> sums, bool add, Between between_tiles) {
   for (int64_t v = 0; v < vectors; ++v) {
     for (int64_t j = 0; j < columns; j += kColumns) {
       const int64_t width = std::min<int64_t>(kColumns, columns - j);
+      between_tiles();
       kTileKernels<T>[(rows - 1) * kColumns + width - 1](
           left.data + v* left.pitch, right.data + v* right.pitch + j* depth, depth,
           sums.data + v* sums.pitch + j, columns, add);
@@ -202,61 +87,117 @@ struct Sides {
   }
 };
 
+// A task is a group of vectors times a block of the result.
+template <class S, class T = Compute<S>>
+class Tasks {
+ public:
+  Tasks(const ComplexProduct<S>& p, int64_t threads)
+      : p_(p),
+        sides_(p),
+        vectors_(ceil_div(p.frequencies.count, kLanes<T>)),
+        depths_(p.depth.size, kBlockDepth),
+        runs_(p.summed.count * depths_.count),
+        columns_(sides_.columns, kBlockColumns, kColumns),
+        // Over several runs of depth the sums of a whole block stay in scratch, else a strip's.
+        rows_(row_blocks(sides_.rows, runs_ > 1 ? 24 : 384, kRows, vectors_ * columns_.count,
+                         threads)),
+        // Odd pitches spread the vectors over the cache's sets.
+        left_pitch_(kRows * depths_.step | 1),
+        right_pitch_(columns_.step * depths_.step | 1),
+        sums_pitch_((runs_ > 1 ? rows_.step : kRows) * columns_.step | 1) {
+    const int64_t fitting = kScratchBytes / (pitch() * sizeof(Parts<T>));
+    const int64_t fewest = ceil_div(vectors_, std::clamp<int64_t>(fitting, 1, kMaxVectors));
+    groups_ = std::min(round_up(fewest, threads), vectors_);
+  }
+
+  int64_t count() const { return groups_ * rows_.count * columns_.count; }
+
+  void run(cpu::Range tasks) const {
+    const cpu::Buffer<Parts<T>> scratch(ceil_div(vectors_, groups_) * pitch());
+    Task both[2];
+    if (tasks.size() > 0) describe(tasks.begin, both[tasks.begin % 2]);
+    for (int64_t index = tasks.begin; index < tasks.end; ++index) {
+      describe(std::min(index + 1, tasks.end - 1), both[(index + 1) % 2]);
+      multiply(both[index % 2], both[(index + 1) % 2], scratch.data());
+    }
+  }
+
+ private:
+  struct Task {
+    cpu::Range is, js;
+    Group<T> left, right, out;
+  };
+
+  int64_t pitch() const { return left_pitch_ + right_pitch_ + sums_pitch_; }
+
+  void describe(int64_t index, Task& task) const {
+    const cpu::Range vectors = cpu::split(vectors_, groups_, index / columns_.count / rows_.count);
+    task.is = rows_[index / columns_.count % rows_.count];
+    task.js = columns_[index % columns_.count];
+    find_lanes(p_, sides_.left, vectors, task.left);
+    find_lanes(p_, sides_.right, vectors, task.right);
+    find_lanes(p_, &ProductStrides::out, vectors, task.out);
+  }
+
+  // What a task reads in one run of depth, both with the depth along their columns.
+  struct Factors {
+    ComplexView<const S> left, right;
+    int64_t depth;
+  };
+  Factors factors(const Task& task, int64_t run) const {
+    const ProductStrides at = p_.summed.locate(run / depths_.count);
+    const cpu::Range ks = depths_[run % depths_.count];
+    return {sides_.views.a.from(task.is.begin, ks.begin, at.*sides_.left),
+            sides_.views.b.from(ks.begin, task.js.begin, at.*sides_.right).transposed(), ks.size()};
+  }
+
+  void multiply(const Task& task, const Task& next_task, Parts<T>* scratch) const {
+    const int64_t vectors = task.out.count, rows = task.is.size(), columns = task.js.size();
+    const int64_t tiles = vectors * ceil_div(columns, kColumns);  // of a strip
+    const Packed<T> left{scratch, left_pitch_};
+    const Packed<T> right{left.data + vectors * left_pitch_, right_pitch_};
+    Parts<T>* const all_sums = right.data + vectors * right_pitch_;
+    for (int64_t run = 0; run < runs_; ++run) {
+      const bool last = run + 1 == runs_;
+      const Task& later = last ? next_task : task;
+      const Factors now = factors(task, run), next = factors(later, last ? 0 : run + 1);
+      pack(now.right, columns, now.depth, task.right, sides_.conjugate_right, right);
+      Lookahead next_right(next.right, later.js.size(), next.depth, later.right,
+                           tiles * ceil_div(rows, kRows));
+      for (int64_t i = 0; i < rows; i += kRows) {
+        const int64_t height = std::min<int64_t>(kRows, rows - i), below = rows - i - height;
+        const Packed<T> sums{all_sums + (runs_ > 1 ? i * columns : 0), sums_pitch_};
+        const ComplexView<S> out = sides_.views.out.from(task.is.begin + i, task.js.begin);
+        Lookahead results(out, last ? height : 0, columns, task.out, tiles);
+        Lookahead next_left(below ? now.left.from(i + height, 0) : next.left,
+                            std::min<int64_t>(kRows, below ? below : later.is.size()),
+                            below ? now.depth : next.depth, (below ? task : later).left, tiles);
+        pack(now.left.from(i, 0), height, now.depth, task.left, sides_.conjugate_left, left);
+        multiply_strip(left, right, height, columns, now.depth, vectors, sums, run > 0,
+                       [&] { next_left.fetch(), results.fetch(), next_right.fetch(); });
+        if (last) unpack(sums, height, columns, task.out, p_.accumulate, out);
+      }
+    }
+  }
+
+  const ComplexProduct<S>& p_;
+  const Sides<S> sides_;
+  const int64_t vectors_;
+  const Blocks depths_;
+  const int64_t runs_;
+  const Blocks columns_, rows_;
+  const int64_t left_pitch_, right_pitch_, sums_pitch_;
+  int64_t groups_;
+};
+
 }  // namespace
 
 template <class S>
-void multiply_across_frequencies(const ComplexProduct<S>& p) {
-  using T = Compute<S>;
-  const Sides<S> sides(p);
-  const int64_t threads = threads_for(p), vector_count = ceil_div(p.frequencies.count, kLanes<T>);
-  const Blocks depths(p.depth.size, kBlockDepth), columns(sides.columns, kBlockColumns);
-  const int64_t runs = p.summed.count * depths.count;
-  // Over several runs of depth the sums of a whole block stay in scratch, else those of a strip.
-  const Blocks rows =
-      row_blocks(sides.rows, runs > 1 ? 48 : 384, kRows, vector_count * columns.count, threads);
-  // Odd pitches spread the vectors over the cache's sets.
-  const int64_t left_pitch = kRows * depths.step | 1, right_pitch = columns.step * depths.step | 1;
-  const int64_t sums_pitch = (runs > 1 ? rows.step : kRows) * columns.step | 1;
-  const int64_t pitches = left_pitch + right_pitch + sums_pitch;
-  const int64_t fitting = kScratchBytes / (pitches * sizeof(Parts<T>));
-  const int64_t block_count = rows.count * columns.count;
-
-  // Threads share out the vectors of all blocks evenly, and then group their own.
+void multiply_across_frequencies(const ComplexProduct<S>& problem) {
+  const int64_t threads = threads_for(problem);
+  const Tasks<S> tasks(problem, threads);
   cpu::parallel_tasks(threads, threads, [&](int64_t thread) {
-    const cpu::Range share = cpu::split(block_count * vector_count, threads, thread);
-    const int64_t group = std::min(std::clamp<int64_t>(fitting, 1, kMaxVectors), share.size());
-    const cpu::Buffer<Parts<T>> scratch(group * pitches);
-    const Packed<T> left{scratch.data(), left_pitch};
-    const Packed<T> right{left.data + group * left_pitch, right_pitch};
-    Parts<T>* const all_sums = right.data + group * right_pitch;
-    Lanes<T> left_lanes[kMaxVectors], right_lanes[kMaxVectors], out_lanes[kMaxVectors];
-
-    for (int64_t next = share.begin; next < share.end;) {
-      const int64_t block = next / vector_count, first = next % vector_count;
-      const size_t count = std::min({group, vector_count - first, share.end - next});
-      const cpu::Range vectors{first, first + static_cast<int64_t>(count)};
-      const cpu::Range is = rows[block / columns.count], js = columns[block % columns.count];
-      find_lanes(p, sides.left, vectors, left_lanes);
-      find_lanes(p, sides.right, vectors, right_lanes);
-      find_lanes(p, &ProductStrides::out, vectors, out_lanes);
-      for (int64_t run = 0; run < runs; ++run) {
-        const ProductStrides at = p.summed.locate(run / depths.count);
-        const cpu::Range ks = depths[run % depths.count];
-        pack<S>(sides.views.b.from(ks.begin, js.begin, at.*sides.right).transposed(), js.size(),
-                ks.size(), {right_lanes, count}, sides.conjugate_right, right);
-        for (int64_t i = is.begin; i < is.end; i += kRows) {
-          const int64_t height = std::min<int64_t>(kRows, is.end - i);
-          const Packed<T> sums{all_sums + (runs > 1 ? (i - is.begin) * js.size() : 0), sums_pitch};
-          pack<S>(sides.views.a.from(i, ks.begin, at.*sides.left), height, ks.size(),
-                  {left_lanes, count}, sides.conjugate_left, left);
-          multiply_strip(left, right, height, js.size(), ks.size(), count, sums, run > 0);
-          if (run + 1 < runs) continue;
-          unpack<S>(sums, height, js.size(), {out_lanes, count}, p.accumulate,
-                    sides.views.out.from(i, js.begin));
-        }
-      }
-      next += count;
-    }
+    tasks.run(cpu::split(tasks.count(), threads, thread));
   });
 }
 

@@ -117,6 +117,29 @@ template <class From, class To>
   }
 }
 
+// Small matrices take as long to fetch as to multiply. So that the two overlap, each step of depth
+// asks for one cache line of each of a later frequency's three matrices, until they are all there.
+struct Lookahead {
+  const char *a = nullptr, *b = nullptr, *out = nullptr;
+  int64_t a_bytes = 0, b_bytes = 0, out_bytes = 0;
+  int64_t done = 0;
+
+  TORCHOPS_INLINE void step() {
+    if (done < a_bytes) __builtin_prefetch(a + done, 0, 2);
+    if (done < b_bytes) __builtin_prefetch(b + done, 0, 2);
+    if (done < out_bytes) __builtin_prefetch(out + done, 0, 2);
+    done += 64;
+  }
+};
+
+// The bytes that a matrix spans, or 0 if it has wide gaps or would crowd the cache.
+template <class S>
+int64_t bytes_to_prefetch(ComplexView<S> view, int64_t rows, int64_t columns) {
+  if (rows == 0 || columns == 0) return 0;
+  const int64_t span = view.at(rows - 1, columns - 1) + 2 - view.data;
+  return span <= std::min<double>(4.0 * rows * columns, 1 << 15) ? span * sizeof(S) : 0;
+}
+
 // Rows of `reals` adjacent scalars.
 template <class T>
 struct Sums {
@@ -127,14 +150,17 @@ struct Sums {
 
 template <class T, int Rows, int Vectors>
 void multiply_tile(const ComplexView<const T>& a, int64_t row, const T* panel, int64_t depth,
-                   const Sums<T>& sums) {
+                   const Sums<T>& sums, Lookahead& lookahead) {
   constexpr int64_t kWidth = Vectors * kLanes<T>;
   Tile<T, Rows, Vectors> tile;
   const T* column = a.at(row, 0);
+  Lookahead ahead = lookahead;  // in registers
   for (int64_t k = 0; k < depth; ++k, column += a.column_stride, panel += 2 * kWidth) {
     tile.add_outer_product(column, a.row_stride, panel);
     tile.add_outer_product(column + a.imaginary, a.row_stride, panel + kWidth);
+    ahead.step();
   }
+  lookahead.done = ahead.done;
   tile.for_each([sums, row](int i, int j, Vec<T>& sum) __attribute__((always_inline)) {
     T* target = sums.data + (row + i) * sums.stride + j * kLanes<T>;
     const int64_t count = j + 1 < Vectors ? kLanes<T> : sums.reals - j * kLanes<T>;
@@ -152,13 +178,13 @@ constexpr auto kTileKernels = []<int... Shape>(std::integer_sequence<int, Shape.
 
 template <class T>
 void multiply_rows(const ComplexView<const T>& a, int64_t rows, const T* panel, int64_t depth,
-                   const Sums<T>& sums) {
+                   const Sums<T>& sums, Lookahead& ahead) {
   const int64_t vectors = ceil_div(sums.reals, kLanes<T>), tallest = tile_rows(vectors);
   for (int64_t row = 0; row < rows;) {
     // The last two tiles share their rows evenly, since a very low tile is slow.
     const int64_t left = rows - row;
     const int64_t height = left <= tallest ? left : std::min(tallest, (left + 1) / 2);
-    kTileKernels<T>[(vectors - 1) * kMaxRows + height - 1](a, row, panel, depth, sums);
+    kTileKernels<T>[(vectors - 1) * kMaxRows + height - 1](a, row, panel, depth, sums, ahead);
     row += height;
   }
 }
@@ -177,7 +203,7 @@ class BlockMultiplier {
         widened_(kIs16BitFloat<S> ? 2 * most_rows * depths_.step : 0),
         stage_(staged_ ? most_rows * kPanelWidth<T> : 0) {}
 
-  void operator()(ProductStrides at, cpu::Range is, cpu::Range js) const {
+  void operator()(ProductStrides at, cpu::Range is, cpu::Range js, Lookahead& ahead) const {
     const ComplexView<S> out = views_.out.from(is.begin, js.begin, at.out);
     Sums<T> sums{stage_.data(), kPanelWidth<T>, 2 * js.size(), false};
     if constexpr (!kIs16BitFloat<S>) {
@@ -190,7 +216,8 @@ class BlockMultiplier {
         pack_expanding(views_.b.from(ks.begin, js.begin, at.b + shift.b), ks.size(), js.size(),
                        round_up(sums.reals, kLanes<T>), expand_, panel_.data());
         const auto a = views_.a.from(is.begin, ks.begin, at.a + shift.a);
-        multiply_rows(widen(a, is.size(), ks.size()), is.size(), panel_.data(), ks.size(), sums);
+        multiply_rows(widen(a, is.size(), ks.size()), is.size(), panel_.data(), ks.size(), sums,
+                      ahead);
         sums.add = true;
       }
     }
@@ -229,14 +256,28 @@ void multiply_each_frequency(const ComplexProduct<S>& p) {
   const Blocks columns(p.columns.size, kPanelWidth<T> / 2, kLanes<T> / 2);
   const Blocks rows =
       row_blocks(p.rows.size, kBlockRows, kTileRows, p.frequencies.count * columns.count, threads);
+  const ProductViews<S> views(p);
+  const Lookahead extents{.a_bytes = bytes_to_prefetch(views.a, p.rows.size, p.depth.size),
+                          .b_bytes = bytes_to_prefetch(views.b, p.depth.size, p.columns.size),
+                          .out_bytes = bytes_to_prefetch(views.out, p.rows.size, p.columns.size)};
+  // How many frequencies ahead to look: some kilobytes.
+  const int64_t lead = 1 + 8192 / (64 + extents.a_bytes + extents.b_bytes + extents.out_bytes);
   cpu::parallel_tasks(threads, threads, [&](int64_t thread) {
     const cpu::Range share =
         cpu::split(p.frequencies.count * rows.count * columns.count, threads, thread);
     const BlockMultiplier<S> multiply(p, rows.step);
     int64_t column = share.begin % columns.count, row = share.begin / columns.count % rows.count;
     int64_t frequency = share.begin / columns.count / rows.count;
+    Lookahead ahead = extents;
     for (int64_t task = share.begin; task < share.end; ++task) {
-      multiply(p.frequencies.locate(frequency), rows[row], columns[column]);
+      if (task == share.begin || (row == 0 && column == 0)) {
+        const auto at = p.frequencies.locate(std::min(frequency + lead, p.frequencies.count - 1));
+        ahead.a = reinterpret_cast<const char*>(p.a + at.a);
+        ahead.b = reinterpret_cast<const char*>(p.b + at.b);
+        ahead.out = reinterpret_cast<const char*>(p.out + at.out);
+        ahead.done = 0;
+      }
+      multiply(p.frequencies.locate(frequency), rows[row], columns[column], ahead);
       if (++column == columns.count) column = 0, ++row;
       if (row == rows.count) row = 0, ++frequency;
     }
