@@ -45,6 +45,7 @@ class TestFftConv(Contract):
         yield layer(2, 4, 6, [13, 18], [4, 5], groups=2, stride=(2, 1), padding=(1, 3))
         yield layer(1, 3, 6, [150, 7], [3, 1], groups=3, dilation=(2, 3), padding="same")
         yield layer(2, 2, 3, [7, 6, 9], [3, 2, 4], padding="full", stride=2)
+        yield layer(1, 2, 2, [70, 5], [66, 2], padding=1)  # too many taps to prune
         yield Sample(input=randn(3, 11, 9), weight=randn(2, 3, 4, 3))
         yield layer(0, 3, 4, [16], [5])
 

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from torchops._autograd import NativeFunction, primals, wire
 from torchops.ops._fft_plan import Axis, Plan, Problem, plan
-from torchops.ops._overlap_save import OverlapSave, Store, new_empty
+from torchops.ops._fft_transforms import new_empty
+from torchops.ops._overlap_save import OverlapSave, Store
 from torchops.ops.fft_product import bilinear_tangent
 
 METHODS = ("auto", "fft", "direct")

@@ -64,6 +64,7 @@ class Plan:
     cost: float
     sizes: tuple[int, ...]  # of a tile
     frequencies: int
+    pruned: bool  # the weight goes through a PrunedTransform
     rows: int
     rows_per_step: int
     groups_per_step: int
@@ -104,6 +105,20 @@ def _transform_cost(sizes: Sequence[int]) -> float:
     return cost
 
 
+def _is_pruned(problem: Problem) -> bool:
+    return len(problem.axes) > 1 and all(axis.kernel <= 64 for axis in problem.axes[:-1])
+
+
+def _weight_transform_cost(problem: Problem, sizes: Sequence[int]) -> float:
+    if not _is_pruned(problem):
+        return _transform_cost(sizes)
+    cost, share = 0.0, 1.0  # of the tile that is still to be transformed
+    for axis, size in zip(problem.axes[:-1], sizes, strict=False):
+        cost += share * (0.1 + 0.015 * axis.kernel)
+        share *= axis.kernel / size
+    return cost + share * _transform_cost(sizes[-1:])
+
+
 def _rows(problem: Problem, sizes: Sequence[int]) -> int:
     return problem.batch * math.prod(map(Axis.tiles, problem.axes, sizes))
 
@@ -112,7 +127,11 @@ def _fft_cost(problem: Problem, sizes: Sequence[int]) -> float:
     rows, pairs = _rows(problem, sizes), problem.inputs * problem.outputs
     signals = rows * (problem.inputs + problem.outputs)
     transform = _transform_cost(sizes)
-    per_element = signals * (transform + 0.3) + pairs * (transform + 0.6) + 0.02 * rows * pairs
+    per_element = (
+        signals * (transform + 0.3)
+        + pairs * (_weight_transform_cost(problem, sizes) + 0.6)
+        + 0.02 * rows * pairs
+    )
     volume = math.prod(sizes[:-1]) * (sizes[-1] + 2)
     width = 2 if problem.dtype == torch.float64 else 1
     return 100_000 + width * problem.groups * volume * per_element
@@ -131,10 +150,13 @@ def _even_step(count: int, limit: int) -> int:
 
 def plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
     input_grid, weight_grid, output_grid = [], [], []
-    for axis, size in zip(problem.axes, sizes, strict=True):
+    for d, (axis, size) in enumerate(zip(problem.axes, sizes, strict=True)):
         tiles, outputs = axis.tiles(size), axis.outputs_per_tile(size)
         input_grid += [size, tiles, outputs * axis.stride, axis.before, size, 1]
-        weight_grid += [size, 1, 0, 0, axis.kernel, axis.dilation]
+        if _is_pruned(problem) and d + 1 < len(sizes):
+            weight_grid += [axis.kernel, 1, 0, 0, axis.kernel, 1]
+        else:
+            weight_grid += [size, 1, 0, 0, axis.kernel, axis.dilation]
         output_grid += [size, tiles, outputs, 0, outputs, axis.stride]
     rows, pairs = _rows(problem, sizes), problem.inputs * problem.outputs
     frequencies = math.prod(sizes[:-1]) * (sizes[-1] // 2 + 1)
@@ -145,6 +167,7 @@ def plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
         cost=_fft_cost(problem, sizes),
         sizes=tuple(sizes),
         frequencies=frequencies,
+        pruned=_is_pruned(problem),
         rows=rows,
         rows_per_step=_even_step(rows, max(fitting // widest, least_rows)),
         groups_per_step=_even_step(problem.groups, fitting // max(rows * widest, pairs)),

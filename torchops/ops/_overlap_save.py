@@ -12,16 +12,16 @@ So the backward pass transforms only the gradient, and that once.
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchops._native import ops
 from torchops.ops._fft_plan import PIECE, Plan, Problem
+from torchops.ops._fft_transforms import PrunedTransform, Transform, multiply_into, new_empty
 
-new_empty = ops._new_empty.default
 _cut, _paste = ops._cut_tiles.default, ops._paste_tiles.default
-_multiply_into = ops._fft_product_into.default
 
 
 def _ranges(count: int, step: int) -> Iterator[slice]:
@@ -32,15 +32,27 @@ def _scaled(part: slice, factor: int) -> slice:
     return slice(part.start * factor, part.stop * factor)
 
 
+def _complex(reals: Tensor) -> Tensor:
+    return torch.view_as_complex(reals.view(-1, 2))
+
+
 class Store:
     """Keeps spectra for the backward pass, which asks for them in the same order."""
 
     def __init__(self, memory: Tensor, filled: bool) -> None:
-        self.rest, self.filled = torch.view_as_complex(memory.view(-1, 2)), filled
+        self.rest, self.filled = _complex(memory), filled
 
     def take(self, count: int, frequencies: int) -> Tensor:
         taken, self.rest = self.rest[: count * frequencies], self.rest[count * frequencies :]
         return taken.view(count, frequencies)
+
+
+class Side(NamedTuple):
+    """How the input, the weight or the output is cut into tiles and transformed."""
+
+    grid: list[int]
+    transform: Transform
+    store: Store | None = None
 
 
 class OverlapSave:
@@ -50,9 +62,13 @@ class OverlapSave:
         self, problem: Problem, plan: Plan, inputs: Store | None, weights: Store | None
     ) -> None:
         self.problem, self.plan = problem, plan
-        self.input_store, self.weight_store = inputs, weights
-        self.dims = tuple(range(1, len(plan.sizes) + 1))
-        self.spectrum_shape = (*plan.sizes[:-1], plan.sizes[-1] // 2 + 1)
+        plain = of_weight = Transform(plan.sizes)
+        if plan.pruned:
+            dtype = torch.promote_types(problem.dtype, torch.float32).to_complex()
+            of_weight = PrunedTransform(plan.sizes, problem.axes, dtype)
+        self.input = Side(plan.input_grid, plain, inputs)
+        self.weight = Side(plan.weight_grid, of_weight, weights)
+        self.output = Side(plan.output_grid, plain)
         self.piece = max(PIECE // math.prod(plan.sizes), 1)
 
     def forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -63,11 +79,11 @@ class OverlapSave:
             w = self._weight_spectra(weight[outs])
             shift = None if bias is None else bias[outs]
             for rows in _ranges(plan.rows, plan.rows_per_step):
-                x = self._spectra(input[:, ins], plan.input_grid, rows, self.input_store)
+                x = self._spectra(input[:, ins], self.input, rows)
                 y = self._new_spectra(w, rows, outs)
                 factors = self._by_row(x, count, rows), self._by_group(w, count).mT
-                _multiply_into(self._by_row(y, count, rows), *factors, False, True, False)
-                self._restore(y, output[:, outs], plan.output_grid, rows, bias=shift)
+                multiply_into(self._by_row(y, count, rows), *factors, False, True, False)
+                self._restore(y, output[:, outs], self.output, rows, bias=shift)
         return output
 
     def backward(
@@ -87,22 +103,22 @@ class OverlapSave:
             w = self._weight_spectra(weight[outs]) if for_input else None
             sums = None
             for rows in _ranges(plan.rows, plan.rows_per_step):
-                g = self._by_row(self._spectra(grad[:, outs], plan.output_grid, rows), count, rows)
+                g = self._by_row(self._spectra(grad[:, outs], self.output, rows), count, rows)
                 if for_weight:
-                    x = self._spectra(input[:, ins], plan.input_grid, rows, self.input_store)
+                    x = self._spectra(input[:, ins], self.input, rows)
                     if sums is None:
                         sums = self._new_spectra(g, kernels, slice(0, self.problem.inputs))
                     factors = g.mT, self._by_row(x, count, rows)
-                    _multiply_into(
+                    multiply_into(
                         self._by_group(sums, count), *factors, True, False, rows.start > 0
                     )
                 if w is not None:
                     back = self._new_spectra(g, rows, ins)
                     factors = g, self._by_group(w, count)
-                    _multiply_into(self._by_row(back, count, rows), *factors, False, False, False)
-                    self._restore(back, grad_input[:, ins], plan.input_grid, rows, add=tiled)
+                    multiply_into(self._by_row(back, count, rows), *factors, False, False, False)
+                    self._restore(back, grad_input[:, ins], self.input, rows, add=tiled)
             if sums is not None:
-                self._restore(sums, grad_weight[outs], plan.weight_grid, kernels)
+                self._restore(sums, grad_weight[outs], self.weight, kernels)
         return grad_input, grad_weight
 
     def _group_steps(self) -> Iterator[tuple[slice, slice, int]]:
@@ -127,37 +143,33 @@ class OverlapSave:
         return new_empty(like, [count, self.plan.frequencies])
 
     def _weight_spectra(self, weight: Tensor) -> Tensor:
-        rows = slice(0, len(weight))
-        return self._spectra(weight, self.plan.weight_grid, rows, self.weight_store)
+        return self._spectra(weight, self.weight, slice(0, len(weight)))
 
-    def _spectra(
-        self, signal: Tensor, grid: list[int], rows: slice, store: Store | None = None
-    ) -> Tensor:
-        first, count = rows.start * signal.shape[1], (rows.stop - rows.start) * signal.shape[1]
-        spectra = store.take(count, self.plan.frequencies) if store else None
-        if store and store.filled:
-            return spectra
+    def _spectra(self, signal: Tensor, side: Side, rows: slice) -> Tensor:
+        tiles, frequencies = _scaled(rows, signal.shape[1]), self.plan.frequencies
+        count = tiles.stop - tiles.start
+        if side.store:
+            spectra = side.store.take(count, frequencies)
+            if side.store.filled:
+                return spectra
+        elif count <= self.piece:
+            return side.transform.forward(_cut(signal, side.grid, tiles.start, count), None)
+        else:
+            spectra = _complex(new_empty(signal, [2 * count * frequencies])).view(count, -1)
         for piece in _ranges(count, self.piece):
-            size = piece.stop - piece.start
-            tiles = _cut(signal, grid, first + piece.start, size)
-            found = torch.fft.rfftn(tiles, dim=self.dims).reshape(size, -1)
-            if spectra is None:
-                if size == count:
-                    return found
-                spectra = new_empty(found, [count, self.plan.frequencies])
-            spectra[piece] = found
+            cut = _cut(signal, side.grid, tiles.start + piece.start, piece.stop - piece.start)
+            side.transform.forward(cut, spectra[piece])
         return spectra
 
     def _restore(
         self,
         spectra: Tensor,
         signal: Tensor,
-        grid: list[int],
+        side: Side,
         rows: slice,
         bias: Tensor | None = None,
         add: bool = False,
     ) -> None:
         for piece in _ranges(len(spectra), self.piece):
-            part = spectra[piece].view(-1, *self.spectrum_shape)
-            tiles = torch.fft.irfftn(part, self.plan.sizes, self.dims)
-            _paste(signal, tiles, bias, grid, rows.start * signal.shape[1] + piece.start, add)
+            tiles = side.transform.inverse(spectra[piece])
+            _paste(signal, tiles, bias, side.grid, rows.start * signal.shape[1] + piece.start, add)
