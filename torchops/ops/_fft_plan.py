@@ -1,7 +1,8 @@
 """Chooses how to run a convolution: directly or by FFT, and then with which tiles.
 
 A plan depends on sizes and dtype alone, never on timings, so results repeat from run to run. Costs
-are nanoseconds for one pass on a two-core CPU; only their ratios matter.
+are nanoseconds for a third of a forward and backward pass, fitted to some hundreds of random layers
+on a two-core x86 CPU. Only their ratios matter.
 """
 
 import math
@@ -133,14 +134,34 @@ def _fft_cost(problem: Problem, sizes: Sequence[int]) -> float:
         + 0.02 * rows * pairs
     )
     volume = math.prod(sizes[:-1]) * (sizes[-1] + 2)
-    width = 2 if problem.dtype == torch.float64 else 1
-    return 100_000 + width * problem.groups * volume * per_element
+    width = 1.9 if problem.dtype == torch.float64 else 1.2
+    return 220_000 + 25_000 * len(sizes) + width * problem.groups * volume * per_element
 
 
 def _direct_cost(problem: Problem) -> float:
-    positions = problem.batch * problem.groups * math.prod(axis.outputs for axis in problem.axes)
-    taps = math.prod(axis.kernel for axis in problem.axes)
-    return 10_000 + positions * taps * problem.inputs * problem.outputs * 0.02
+    """PyTorch takes one of four routes, and its time per multiplication spans a factor of 500."""
+    batch, groups, inputs, outputs, axes, dtype = problem
+    lengths, kernel = [axis.length for axis in axes], [axis.kernel for axis in axes]
+    read = batch * groups * math.prod(lengths)
+    written = batch * groups * math.prod(axis.outputs for axis in axes)
+    taps = written * math.prod(kernel)
+    lone = batch == groups == 1 and inputs * math.prod(lengths[:2]) <= 20480
+    slim = len(axes) == 1 or min(kernel[-2:]) <= 3
+    if dtype == torch.float64 or (dtype == torch.float32 and lone and slim):
+        # It unfolds each group's input into a matrix, which may outgrow the caches.
+        unfolded = taps * inputs * dtype.itemsize / 4
+        per_element = 0.02 * outputs + (0.35 if unfolded < 4e6 * groups else 1.8)
+        return 30_000 + 7_000 * groups + unfolded * per_element + 0.4 * written * outputs
+    if groups > 1 and inputs == 1:
+        plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
+        return 100_000 + taps * (0.25 if plain else 0.55) + 0.15 * read * outputs
+    if kernel[-1] > 14:  # too wide for oneDNN's unrolled kernels
+        return 90_000 + taps * (0.01 * inputs * outputs + 0.55 * inputs + 0.03 * outputs)
+    # Those work on blocks of 16 channels.
+    block = 16 if groups == 1 else 1
+    reordered = read * max(inputs, block) + written * max(outputs, block)
+    per_tap = 0.6 + 0.007 * inputs * max(outputs, 16) + 0.025 * outputs
+    return 130_000 + taps * per_tap + 0.25 * reordered
 
 
 def _even_step(count: int, limit: int) -> int:
@@ -148,7 +169,7 @@ def _even_step(count: int, limit: int) -> int:
     return -(-count // -(-count // max(limit, 1)))
 
 
-def plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
+def _plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
     input_grid, weight_grid, output_grid = [], [], []
     for d, (axis, size) in enumerate(zip(problem.axes, sizes, strict=True)):
         tiles, outputs = axis.tiles(size), axis.outputs_per_tile(size)
@@ -196,5 +217,5 @@ def plan(problem: Problem, method: str) -> Plan | None:
     """None stands for a direct convolution, which also takes every empty problem."""
     if method == "direct" or 0 in (problem.batch, problem.inputs, problem.outputs):
         return None
-    best = plan_with_sizes(problem, _cheapest_sizes(problem))
+    best = _plan_with_sizes(problem, _cheapest_sizes(problem))
     return best if method == "fft" or best.cost < _direct_cost(problem) else None
