@@ -122,9 +122,24 @@ class KernelSweep:
 
 
 def tiny(product: Product) -> tuple[Callable[[], Tensor], list[Tensor]]:
-    a, b = torch.randn(2, 2, 2, 2, dtype=torch.complex64).unbind()
-    a, b = a.clone(), b.clone()
+    a, b = (torch.randn(2, 2, 2, dtype=torch.complex64) for _ in range(2))
     return lambda: product(a, b), [a, b]
+
+
+class TinyConvolution:
+    """Beside PyTorch's and with no limit, since "auto" calls it after checking and planning."""
+
+    title = "fft_conv on a tiny input"
+
+    def run(self, seconds: float) -> Table:
+        ways = {f'method="{m}"': partial(torchops.fft_conv, method=m) for m in ("auto", "fft")}
+        input, weight = torch.randn(1, 2, 8), torch.randn(2, 2, 3)
+        weights = weight, weight.clone().requires_grad_()
+        table = Table(self.title, ["call", "no gradients µs", "recording µs"])
+        for name, way in {"F.conv1d": partial(F.conv1d), **ways}.items():
+            timings = interleave([partial(way, input, w) for w in weights], seconds)
+            table.rows.append([name, *(f"{t.median * 1e6:.1f}" for t in timings)])
+        return table
 
 
 def signal_volume(batch: int, inputs: int, outputs: int, size: tuple[int, ...], *_: int) -> float:
@@ -174,4 +189,5 @@ SUITES = [
             for op in (torchops.fft_product, torchops.spectral_product)
         },
     ),
+    TinyConvolution(),
 ]

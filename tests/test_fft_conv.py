@@ -195,16 +195,38 @@ def test_auto_goes_by_cost():
         assert bool(recorded.calls) == uses_fft
 
 
-@pytest.mark.parametrize("padding", ["same", "causal"])
-def test_compiled_auto_changes_method_without_recompiling(padding):
+def test_auto_counts_the_weights_gradient():
+    module, input = torchops.nn.FFTConv2d(64, 64, 13, groups=64), torch.randn(4, 64, 40, 40)
+    for training in (False, True):
+        with RawCalls() as recorded, torch.set_grad_enabled(training):
+            module(input)
+        assert bool(recorded.calls) == training
+
+
+@pytest.mark.parametrize(("method", "padding"), [("auto", "same"), ("direct", "causal")])
+def test_compiled_methods_serve_all_sizes(method, padding):
     torch.compiler.reset()
-    compiled = torch.compile(torchops.fft_conv, fullgraph=True, dynamic=True, backend="aot_eager")
+    graph = torch.compile(torchops.fft_conv, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = partial(graph, method=method)
     first, second = (
         layer(*sizes, padding=padding) for sizes in [(2, 3, 4, [9], [6]), (3, 4, 5, [3000], [301])]
     )
     assert_close(contract.run(compiled, first), contract.run(reference.fft_conv, first))
     with torch.compiler.set_stance("fail_on_recompile"):
         assert_close(contract.run(compiled, second), contract.run(reference.fft_conv, second))
+
+
+def test_compiled_module():
+    module, input = torchops.nn.FFTConv2d(2, 3, 5, padding="same", method="fft"), randn(2, 2, 9, 8)
+    compiled = torch.compile(module.double(), fullgraph=True, backend="aot_eager")
+    assert_same_bits(compiled(input), module(input))
+
+
+def test_vmap_over_an_empty_batch():
+    sample = layer(2, 2, 3, [9], [4])
+    for name, tensor in sample.tensors().items():
+        mapped = torch.vmap(lambda value, name=name: by_fft(**sample.but(**{name: value})))
+        assert mapped(tensor.expand(0, *tensor.shape)).shape == (0, 2, 3, 6)
 
 
 def test_tile_copies_refuse_bad_grids():

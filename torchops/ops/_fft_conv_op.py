@@ -21,11 +21,12 @@ METHODS = ("auto", "fft", "direct")
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
 
+# `training` tells method "auto" to count the cost of the weight's gradient.
 # The first `input_room` reals of `saved` are for the input's spectra and the next `weight_room` for
 # the weight's. Spectra that do not fit are not kept, and the backward pass computes them.
 _OPTIONS = (
     "SymInt[] stride, SymInt[] padding_before, SymInt[] padding_after, SymInt[] dilation, "
-    "SymInt groups, str method, SymInt input_room, SymInt weight_room"
+    "SymInt groups, str method, bool training, SymInt input_room, SymInt weight_room"
 )
 _library = torch.library.Library("torchops", "FRAGMENT")
 _library.define(f"fft_conv(Tensor input, Tensor weight, Tensor? bias, {_OPTIONS}) -> Tensor")
@@ -142,10 +143,10 @@ def _convolve(
 ) -> Tensor:
     problem = checked_problem(input, weight, bias, *options)
     with torch._C._DisableAutocast():
-        if (chosen := plan(problem, options[5])) is None:
+        if (chosen := plan(problem, *options[5:7])) is None:
             return direct(input, weight, bias, *options).contiguous()
     wide = _wide(input.dtype)
-    engine = _engine(problem, chosen, saved, options[6:], filled=False)
+    engine = _engine(problem, chosen, saved, options[7:], filled=False)
     shift = None if bias is None else bias.to(wide).contiguous()
     return engine.forward(input.to(wide), weight.to(wide), shift).to(input.dtype)
 
@@ -161,11 +162,11 @@ def _gradients(
     wanted, options = args[:2], args[2:]
     problem = checked_problem(input, weight, None, *options)
     check_like("grad", grad, _output_shape(problem), input)
-    if (chosen := plan(problem, options[5])) is None:
+    if (chosen := plan(problem, *options[5:7])) is None:
         return tuple(_direct_backward(grad, input, weight, wanted, *options))
     wide = _wide(input.dtype)
     saved = None if saved is None else saved.contiguous()
-    engine = _engine(problem, chosen, saved, options[6:], filled=True)
+    engine = _engine(problem, chosen, saved, options[7:], filled=True)
     grads = engine.backward(grad.to(wide), input.to(wide), weight.to(wide), *wanted)
     return tuple(found.to(input.dtype) for found in grads)
 
@@ -206,7 +207,7 @@ class FftConv(NativeFunction):
         return tuple(grads)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, None]:  # type: ignore[override]
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, None]:
         moved = _conv_tangent(ctx.options, *primals(ctx)[:2], *tangents[:2])
         if (shift := tangents[2]) is not None:
             moved = moved + shift.reshape(-1, *[1] * (moved.dim() - 2))
@@ -215,7 +216,7 @@ class FftConv(NativeFunction):
     @classmethod
     def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
         """Mapped inputs join the batch, and mapped weights become more groups."""
-        size, (*geometry, groups, method, _, _) = info.batch_size, args[3:]
+        size, (*geometry, groups, method, training, _, _) = info.batch_size, args[3:]
         if in_dims[1] is None and in_dims[2] is None:
             input = args[0].movedim(in_dims[0], 0)
             output = conv(input.flatten(0, 1), *args[1:3], *_unsaved(args[3:]))
@@ -227,7 +228,7 @@ class FftConv(NativeFunction):
                 None if tensor is None else _merged(tensor, dim, axis, size)
                 for tensor, dim, axis in zip(args, in_dims, (1, 0, 0), strict=False)
             )
-            output = conv(input, weight, bias, *geometry, size * groups, method, 0, 0)
+            output = conv(input, weight, bias, *geometry, size * groups, method, training, 0, 0)
             output = output.unflatten(1, (size, output.shape[1] // size)).transpose(0, 1)
         # Nothing is saved: a backward pass will see the unmerged problem, with other spectra.
         return (output, output.new_empty(0)), (0, None)
@@ -252,7 +253,7 @@ class FftConvBackward(NativeFunction):
         return tuple(grad.new_empty(like.shape if want else 0) for like, want in pairs)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         (grad, input, weight, _), needs = ctx.saved_tensors, ctx.needs_input_grad
         options = ctx.options[2:]
         of_input, of_weight = (
@@ -268,7 +269,7 @@ class FftConvBackward(NativeFunction):
         return tuple(results)
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+    def jvp(ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, Tensor]:
         (grad, input, weight, _), (for_input, for_weight, *options) = primals(ctx), ctx.options
 
         def of_input(g: Tensor, w: Tensor) -> Tensor:

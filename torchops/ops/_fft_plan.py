@@ -1,7 +1,7 @@
 """Chooses how to run a convolution: directly or by FFT, and then with which tiles.
 
-A plan depends on sizes and dtype alone, never on timings, so results repeat from run to run. Costs
-are nanoseconds for a third of a forward and backward pass, fitted to some hundreds of random layers
+A plan depends on the call alone, never on timings, so results repeat from run to run. Costs are
+nanoseconds for a forward pass, or a third of both passes, fitted to some hundreds of random layers
 on a two-core x86 CPU. Only their ratios matter.
 """
 
@@ -138,8 +138,9 @@ def _fft_cost(problem: Problem, sizes: Sequence[int]) -> float:
     return 220_000 + 25_000 * len(sizes) + width * problem.groups * volume * per_element
 
 
-def _direct_cost(problem: Problem) -> float:
-    """PyTorch takes one of four routes, and its time per multiplication spans a factor of 500."""
+def _direct_cost(problem: Problem, training: bool) -> float:
+    """PyTorch's time per multiplication spans a factor of 500, by the route it takes. Its weight
+    gradient falls off the fast routes sooner than its forward pass does."""
     batch, groups, inputs, outputs, axes, dtype = problem
     lengths, kernel = [axis.length for axis in axes], [axis.kernel for axis in axes]
     read = batch * groups * math.prod(lengths)
@@ -151,17 +152,22 @@ def _direct_cost(problem: Problem) -> float:
         # It unfolds each group's input into a matrix, which may outgrow the caches.
         unfolded = taps * inputs * dtype.itemsize / 4
         per_element = 0.02 * outputs + (0.35 if unfolded < 4e6 * groups else 1.8)
-        return 30_000 + 7_000 * groups + unfolded * per_element + 0.4 * written * outputs
+        work = unfolded * per_element + 0.4 * written * outputs
+        return 30_000 + 7_000 * groups + (work if training else 0.7 * work)
+    # oneDNN's unrolled kernels do not take a wide row, but going forward only if it is padded.
+    wide = kernel[-1] > 14 and (training or axes[-1].before > 6)
     if groups > 1 and inputs == 1:
         plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
-        return 100_000 + taps * (0.25 if plain else 0.55) + 0.15 * read * outputs
-    if kernel[-1] > 14:  # too wide for oneDNN's unrolled kernels
-        return 90_000 + taps * (0.01 * inputs * outputs + 0.55 * inputs + 0.03 * outputs)
-    # Those work on blocks of 16 channels.
+        per_tap = (0.25 if plain else 0.55) if training else 0.5 if wide else 0.03
+        return 100_000 + taps * per_tap + 0.2 * read * outputs
+    if wide and (training or inputs > 4):
+        per_input = 0.55 if training else 0.3
+        return 90_000 + taps * (inputs * (0.01 * outputs + per_input) + 0.03 * outputs)
+    # They work on blocks of 16 channels.
     block = 16 if groups == 1 else 1
     reordered = read * max(inputs, block) + written * max(outputs, block)
-    per_tap = 0.6 + 0.007 * inputs * max(outputs, 16) + 0.025 * outputs
-    return 130_000 + taps * per_tap + 0.25 * reordered
+    per_tap = 0.007 * inputs * max(outputs, 16) + (0.6 + 0.025 * outputs if training else 0.05)
+    return 130_000 + taps * per_tap + (0.25 if training else 0.17) * reordered
 
 
 def _even_step(count: int, limit: int) -> int:
@@ -213,9 +219,11 @@ def _cheapest_sizes(problem: Problem) -> list[int]:
 
 
 @lru_cache(maxsize=1024)
-def plan(problem: Problem, method: str) -> Plan | None:
-    """None stands for a direct convolution, which also takes every empty problem."""
+def plan(problem: Problem, method: str, training: bool) -> Plan | None:
+    """None stands for a direct convolution, which also takes every empty problem. `training` says
+    whether the weight's gradient will be wanted."""
     if method == "direct" or 0 in (problem.batch, problem.inputs, problem.outputs):
         return None
     best = _plan_with_sizes(problem, _cheapest_sizes(problem))
-    return best if method == "fft" or best.cost < _direct_cost(problem) else None
+    cost = best.cost if training else 0.8 * best.cost
+    return best if method == "fft" or cost < _direct_cost(problem, training) else None

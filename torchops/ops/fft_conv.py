@@ -46,6 +46,7 @@ def _real_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
     problem, method = checked_problem(input, weight, bias, *options), options[5]
     if method == "direct" or (method == "auto" and not input.is_cpu):
         return direct(input, weight, bias, *options)
+    training = weight.requires_grad and torch.is_grad_enabled()
     if torch.compiler.is_compiling() or not isinstance(input.numel() + weight.numel(), int):
         # Planning would fix the sizes. This room is enough unless the weight's spectra dwarf the
         # data.
@@ -53,13 +54,13 @@ def _real_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
         for axis in problem.axes:
             padded = padded * (axis.before + axis.length + axis.after)
         rooms = 4 * padded, 4 * padded
-    elif (chosen := plan(problem, method)) is None:
+    elif (chosen := plan(problem, method, training)) is None:
         return direct(input, weight, bias, *options)
     else:
         rooms = chosen.input_spectra, chosen.weight_spectra
     # Each operand's spectra serve the other's gradient.
-    rooms = rooms[0] if weight.requires_grad else 0, rooms[1] if input.requires_grad else 0
-    return conv(input, weight, bias, *options, *rooms)
+    rooms = rooms[0] if training else 0, rooms[1] if input.requires_grad else 0
+    return conv(input, weight, bias, *options, training, *rooms)
 
 
 def _complex_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:

@@ -84,7 +84,7 @@ class FftProduct(NativeFunction):
         return bilinear_tangent(lambda x, y: _product(x, y, *ctx.options), a, b, moved_a, moved_b)
 
     @staticmethod
-    def vmap(info: Any, in_dims: tuple[Any, ...], *args: Any) -> tuple[Tensor, int]:  # type: ignore[override]
+    def vmap(info: Any, in_dims: tuple[Any, ...], *args: Any) -> tuple[Tensor, int]:
         # The batch becomes the outermost frequency axis.
         a, b, conjugate_a, conjugate_b, first, frequencies = args
         outermost = 2 if first else 0
