@@ -1,6 +1,7 @@
 """The FFT products against matmul and einsum, and fft_conv against three other ways."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,8 @@ from torch import Tensor
 import torchops
 from benchmarks.harness import Case, Comparison, Overhead, Scaling, Table, with_gradients
 from benchmarks.measure import interleave
+
+warnings.filterwarnings("ignore", module="fft_conv_pytorch")  # its way of indexing is deprecated
 
 Product = Callable[[Tensor, Tensor], Tensor]
 
@@ -96,7 +99,8 @@ class KernelSweep:
         rows, worst = [], 0.0
         for kernel in self.kernels:
             calls = _convolutions(*self.layer, kernel, 1)
-            timings = interleave(list(calls.values()), seconds)
+            # The call after the peers finds the heap handed back, so that turn is not counted.
+            _, *timings = interleave([calls["fft"], *calls.values()], seconds)
             now = {name: t.median * 1e3 for name, t in zip(calls, timings, strict=True)}
             for name, time in now.items():
                 times.setdefault(name, []).append(time)
@@ -142,8 +146,10 @@ class TinyConvolution:
         return table
 
 
-def signal_volume(batch: int, inputs: int, outputs: int, size: tuple[int, ...], *_: int) -> float:
-    return batch * math.prod(size)
+def positions(
+    batch: int, inputs: int, outputs: int, size: tuple[int, ...], kernel: int, groups: int
+) -> float:
+    return batch * math.prod(length - kernel + 1 for length in size)
 
 
 PRODUCTS = [(2112, 16, 32, 32), (544, 64, 64, 64), (8320, 8, 8, 8), (33024, 4, 3, 16)]
@@ -181,7 +187,7 @@ SUITES = [
         Scaling(f"{name} at ten times the size", make, MORE_PRODUCTS, lambda *row: math.prod(row))
         for name, make in (("fft_product", matrices), ("spectral_product", spectra))
     ),
-    Scaling("fft_conv at ten times the length or batch", convolution, MORE_LAYERS, signal_volume),
+    Scaling("fft_conv at ten times the length or batch", convolution, MORE_LAYERS, positions),
     Overhead(
         "The products on a tiny input",
         {

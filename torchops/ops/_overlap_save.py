@@ -96,9 +96,9 @@ class OverlapSave:
         # A lone tile as long as the signal writes all of its gradient. Others add to it.
         pairs = zip(self.problem.axes, plan.sizes, strict=True)
         tiled = any(size < axis.whole for axis, size in pairs)
-        if for_input and tiled:
-            grad_input.zero_()
         for ins, outs, count in self._group_steps():
+            if for_input and tiled:
+                grad_input[:, ins].zero_()
             kernels = slice(0, outs.stop - outs.start)
             w = self._weight_spectra(weight[outs]) if for_input else None
             sums = None
