@@ -1,0 +1,109 @@
+"""conv3d and its two gradients against F.conv3d, in both memory formats."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+import torchops
+from benchmarks.harness import Case, Comparison, Overhead, Scaling, with_gradients
+
+FORMATS = {"channels-last": torch.channels_last_3d, "contiguous": torch.contiguous_format}
+HEADER = "layer, batch, in, out, volume, kernel"
+
+
+def _size(volume: str) -> list[int]:
+    return [int(length) for length in volume.split("x")]
+
+
+def layer(
+    layout: torch.memory_format,
+    kind: str,
+    batch: int,
+    inputs: int,
+    outputs: int,
+    volume: str,
+    kernel: int,
+) -> Case:
+    """The words of `kind` give the stride, the groups and the dtype."""
+    stride, groups = 2 if "stride 2" in kind else 1, inputs if "depthwise" in kind else 1
+    dtype = getattr(torch, kind) if "float" in kind else torch.float32
+    input, weight = tensors = [
+        torch.randn(shape, dtype=dtype).to(memory_format=layout).requires_grad_()
+        for shape in ((batch, inputs, *_size(volume)), (outputs, inputs // groups, *[kernel] * 3))
+    ]
+    args = input, weight, None, stride, kernel // 2, 1, groups
+    voxels = batch * math.prod(-(-length // stride) for length in _size(volume))
+    # The limit on arithmetic is that of the direct algorithm, so Winograd's can pass 100%.
+    return Case(
+        ours=with_gradients(lambda: torchops.conv3d(*args), tensors),
+        peers={"PyTorch": with_gradients(lambda: F.conv3d(*args), tensors)},
+        tolerance=1e-2 if dtype == torch.bfloat16 else 1e-4,
+        flops=6 * voxels * weight.numel() * (2 if dtype == torch.float64 else 1),
+        bytes=3 * (input.nbytes + voxels * outputs * input.element_size()),
+    )
+
+
+def work(kind: str, batch: int, inputs: int, outputs: int, volume: str, kernel: int) -> float:
+    return batch * math.prod(_size(volume))
+
+
+def tiny() -> tuple[Callable[[], Tensor], list[Tensor]]:
+    input, weight = torch.randn(1, 2, 3, 3, 3), torch.randn(2, 2, 2, 2, 2)
+    return lambda: torchops.conv3d(input, weight), [input, weight]
+
+
+DENSE = [
+    ("dense", 2, 32, 32, "48x48x48", 3),
+    ("dense", 2, 64, 64, "32x32x32", 3),
+    ("dense", 4, 128, 128, "8x28x28", 3),
+    ("dense", 2, 256, 256, "8x8x8", 3),
+]
+UNDER_THE_PEAK = [
+    ("first layer", 2, 1, 32, "64x64x64", 3),
+    ("video stem, stride 2", 2, 3, 64, "16x64x64", 7),
+    ("stride 2", 2, 32, 64, "48x48x48", 3),
+    ("depthwise", 2, 96, 96, "16x28x28", 3),
+    ("depthwise", 2, 48, 48, "32x32x32", 7),
+    ("batch 1", 1, 16, 16, "32x32x32", 3),
+    ("float64", 2, 16, 16, "24x24x24", 3),
+]
+NO_LOSS = [("pointwise", 2, 96, 192, "16x28x28", 1), ("bfloat16", 2, 64, 64, "32x32x32", 3)]
+ODD = [
+    ("dense", 3, 30, 35, "37x41x43", 3),
+    ("dense", 1, 72, 100, "9x27x30", 3),
+    ("first layer", 1, 4, 24, "50x61x67", 3),
+    ("stride 2", 3, 24, 48, "31x45x47", 3),
+    ("depthwise", 3, 54, 54, "13x29x31", 5),
+]
+TENFOLD = [
+    pair
+    for row in (DENSE[1], DENSE[3], *UNDER_THE_PEAK)
+    for kind, batch, inputs, outputs, volume, kernel in [row]
+    for pair in (
+        (row, (kind, 10 * batch, inputs, outputs, volume, kernel)),
+        (row, (kind, batch, inputs, outputs, volume.replace("x", "0x", 1), kernel)),
+    )
+]
+SUITES = [
+    *(
+        Comparison(f"{title}, {name}", HEADER, partial(layer, layout), rows, gate, min(gate, 1))
+        for title, rows, gate in (
+            ("Dense 3x3x3", DENSE, 1.5),
+            ("Layers where PyTorch is far under the peak", UNDER_THE_PEAK, 4),
+            ("No loss", NO_LOSS, 0.9),
+            ("Odd sizes", ODD, 1.5),
+        )
+        for name, layout in FORMATS.items()
+    ),
+    Scaling(
+        "conv3d at ten times the batch or depth",
+        partial(layer, FORMATS["contiguous"]),
+        TENFOLD,
+        work,
+    ),
+    Overhead("conv3d on a tiny input", {"conv3d": tiny}),
+]

@@ -1,0 +1,125 @@
+// 3D convolution: the problem as the kernels see it.
+#pragma once
+
+#include <array>
+#include <utility>
+
+#include "core/scalar.h"
+#include "cpu/isa.h"
+
+namespace torchops {
+
+using Triple = std::array<int64_t, 3>;  // depth, height, width
+
+constexpr int64_t volume_of(const Triple& size) { return size[0] * size[1] * size[2]; }
+
+enum class Element { kFloat, kDouble, kBFloat16, kHalf };
+
+// A (batch, channels, depth, height, width) array with any strides, negative ones too.
+struct Volume {
+  void* data = nullptr;
+  Element element = Element::kFloat;
+  int64_t offset = 0;  // of the first element from `data`
+  int64_t batch = 1, batch_stride = 0;
+  int64_t channels = 1, channel_stride = 0;
+  Triple size{1, 1, 1}, strides{};
+
+  Volume items(int64_t first, int64_t count) const {
+    Volume part = *this;
+    part.offset += first * batch_stride;
+    part.batch = count;
+    return part;
+  }
+
+  Volume channel_range(int64_t first, int64_t count, int64_t step = 1) const {
+    Volume part = *this;
+    part.offset += first * channel_stride;
+    part.channels = count;
+    part.channel_stride *= step;
+    return part;
+  }
+
+  // With the batch and channel axes exchanged.
+  Volume swapped() const {
+    return {data, element, offset, channels, channel_stride, batch, batch_stride, size, strides};
+  }
+};
+
+// In each group, with x = o * stride + t * dilation - padding along each axis,
+//   target[n, k, o] = bias[k] + sum over c, t of source[n, c, x] weight[c, k, t], or if transposed
+//   target[n, k, x] = bias[k] + sum over c and the (o, t) that give x of source[n, c, o] weight[c,
+//   k, t].
+// The source is zero outside its bounds, so any sizes are safe. The three arrays do not overlap.
+struct Conv3d {
+  Volume source;  // (batch, groups * sources, ...)
+  Volume target;  // (batch, groups * targets, ...)
+  Volume weight;  // (sources, targets, kernel) of the first group
+  Volume bias;    // (1, groups * targets, 1, 1, 1), or null data
+  int64_t groups, group_stride;
+  Triple stride, padding, dilation;
+  bool transposed = false;
+
+  int64_t sources() const { return weight.batch; }
+  int64_t targets() const { return weight.channels; }
+  int64_t taps() const { return volume_of(weight.size); }
+  bool unit_stride() const { return stride == Triple{1, 1, 1}; }
+
+  Volume weight_of(int64_t group) const {
+    Volume part = weight;
+    part.offset += group * group_stride;
+    return part;
+  }
+
+  // The map from the target's gradient to the source's. At unit stride that is a plain convolution
+  // with the kernel mirrored.
+  Conv3d adjoint() const {
+    Conv3d result = *this;
+    std::swap(result.source, result.target);
+    result.weight = weight.swapped();
+    result.transposed = !unit_stride();
+    for (int axis = 0; axis < 3 && unit_stride(); ++axis) {
+      const int64_t last = weight.size[axis] - 1;
+      result.weight.offset += last * weight.strides[axis];
+      result.weight.strides[axis] = -weight.strides[axis];
+      result.padding[axis] = last * dilation[axis] - padding[axis];
+    }
+    return result;
+  }
+
+  bool suits_winograd() const {
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t length = weight.size[axis];
+      if (length != 1 && (length != 3 || dilation[axis] != 1)) return false;
+    }
+    return unit_stride();
+  }
+};
+
+// Which array is written. For kWeight it is the gradient of the weight, given that of the target.
+enum class Conv3dResult { kTarget, kWeight };
+
+enum class Conv3dAlgorithm { kAuto, kDirect, kDepthwise, kWinograd };
+
+// What the lanes of a vector hold in a direct convolution.
+enum class Lanes {
+  kTargets,  // target channels: a matrix product
+  kSources,  // source channels, summed at the end: for very few targets
+  kGroups,   // one channel of each of several groups: depthwise
+};
+
+struct Conv3dPlan {
+  Conv3dAlgorithm algorithm = Conv3dAlgorithm::kDirect;  // never kAuto
+  Lanes lanes = Lanes::kTargets;                         // unless Winograd
+  Triple tile{};                                         // Winograd's outputs per tile
+  double cycles = 0;                                     // an estimate, for one thread
+};
+
+// T is the type of the arithmetic. The result is not empty, and for kWeight neither is the target.
+// clang-format off
+TORCHOPS_CPU_KERNELS(
+  template <class T> Conv3dPlan plan_conv3d(const Conv3d&, Conv3dResult, Conv3dAlgorithm);
+  template <class T> void run_conv3d(const Conv3d&, Conv3dResult, const Conv3dPlan&);
+)
+// clang-format on
+
+}  // namespace torchops
