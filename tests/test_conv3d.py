@@ -26,7 +26,7 @@ def triples(low, high):
 def with_gradients(function, *tensors, **options):
     tensors = [tensor.detach().requires_grad_() for tensor in tensors]
     output = function(*tensors, **options)
-    cotangent = torch.arange(output.numel()).view(output.shape).cos().to(output.dtype)
+    cotangent = torch.arange(output.numel()).view(output.shape).cos().bfloat16().to(output.dtype)
     return output, *torch.autograd.grad(output, tensors, cotangent)
 
 
@@ -35,7 +35,7 @@ def layers(draw, winograd=False):
     groups = draw(st.sampled_from([1, 1, 2, 19]))
     channels = st.integers(1, 3) if groups > 2 else st.sampled_from([1, 2, 3, 5, 8, 17, 35])
     inputs, outputs = draw(channels), draw(channels)
-    kernel = draw(st.tuples(*[st.sampled_from([3, 3, 1])] * 3) if winograd else triples(1, 4))
+    kernel = draw(st.tuples(*[st.sampled_from([3, 3, 5, 1])] * 3) if winograd else triples(1, 4))
     stride, dilation = ((1, 1, 1) if winograd else draw(triples(1, top)) for top in (4, 3))
     padding = draw(triples(0, 3))
     size = [
@@ -123,6 +123,18 @@ class TestAgainstPyTorch:
         actual = torchops.conv3d_input(x.shape, w, grad), torchops.conv3d_weight(x, w.shape, grad)
         assert_close(actual, torch.autograd.grad(F.conv3d(x, w), (x, w), grad))
 
+    @pytest.mark.parametrize("layout", FORMATS)
+    @pytest.mark.parametrize(
+        ("kernel", "options"),
+        [(3, {"stride": 2, "padding": 1}), (2, {"padding": "same"}), (1, {"stride": (1, 1, 2)})],
+    )
+    def test_wide_bfloat16_layers_whoever_runs_them(self, layout, kernel, options):
+        input = torch.randn(2, 64, 12, 31, 32).bfloat16().to(memory_format=layout)
+        tensors = input, torch.randn(96, 64, *[kernel] * 3).bfloat16(), torch.randn(96).bfloat16()
+        actual = with_gradients(torchops.conv3d, *tensors, **options)
+        assert_close(actual, with_gradients(F.conv3d, *(t.float() for t in tensors), **options))
+        assert all(result.is_contiguous(memory_format=layout) for result in actual[:2])
+
     @pytest.mark.parametrize("channels", [1, 3])
     @pytest.mark.parametrize("layout", FORMATS)
     def test_results_keep_the_memory_format(self, layout, channels):
@@ -184,7 +196,7 @@ def test_results_of_theano(case, isa):
     transposed = torchops.conv_transpose3d(grad, weight, case["b_transp"], stride)
     assert_close(transposed, first("convTransp3D"))
     size = *input.shape[:2], *case["RShape"].tolist()
-    # Theano lets the size exceed what the gradient covers, as if the rest of the gradient were zero.
+    # Theano lets the size exceed what the gradient covers, as if the rest of it were zero.
     covering = torch.zeros_like(torchops.conv3d(input.new_zeros(size), weight, stride=stride))
     covering[tuple(map(slice, grad.shape))] = grad
     sized = torchops.conv3d_input(size, weight, covering, stride) + case["b_transp"].view(
@@ -204,12 +216,13 @@ class TestHardCases:
         "draw", [torch.randn, torch.rand, lambda *s: torch.randn(*s).relu() + 3]
     )
     @pytest.mark.parametrize("signed_weights", [False, True])
-    def test_winograd_error(self, draw, signed_weights):
+    @pytest.mark.parametrize("kernel", [3, 5])
+    def test_winograd_error(self, draw, signed_weights, kernel):
         input, grad = draw(1, 48, 12, 16, 20), draw(1, 32, 12, 16, 20)
-        weight = (torch.randn if signed_weights else torch.rand)(32, 48, 3, 3, 3)
+        weight = (torch.randn if signed_weights else torch.rand)(32, 48, *[kernel] * 3)
 
         def passes(x, w, g, algorithm):
-            options = {"padding": 1, "algorithm": algorithm}
+            options = {"padding": "same", "algorithm": algorithm}
             return (
                 torchops.conv3d(x, w, **options),
                 torchops.conv3d_input(x.shape, w, g, **options),

@@ -39,6 +39,9 @@ def unit_stride_layers():
     yield layer(3, 4, 6, 4, (1, 3, 3), padding="same", groups=2, last=True)
     yield layer(1, 9, 5, 5, (3, 1, 1), padding="valid")
     yield layer(2, 18, 20, (2, 3, 6), 1)
+    yield layer(1, 6, 9, (5, 4, 7), 5, padding=2)
+    yield layer(1, 3, 4, (5, 6, 7), (3, 5, 1), padding=1, last=True)
+    yield layer(2, 2, 4, (3, 4, 37), 3, padding=1, groups=2)
     yield layer(0, 3, 4, 4, 3)
 
 
@@ -50,6 +53,7 @@ def general_layers():
     yield layer(2, 8, 8, 7, 1, stride=3, padding=2)
     yield layer(1, 2, 3, (2, 2, 50), (1, 1, 3), dilation=20, padding=(0, 0, 5))
     yield layer(2, 3, 5, (4, 8, 8), 4, stride=4)
+    yield layer(1, 1, 2, (5, 4, 40), (2, 2, 4), stride=(2, 1, 1), dilation=2, padding=1)
 
 
 def depthwise_layers():
@@ -57,6 +61,8 @@ def depthwise_layers():
         yield layer(2, channels, channels, (3, 4, 9), 3, padding=1, groups=channels, last=index % 2)
     for width in (1, 2, 4, 5, 7, 9):
         yield layer(1, 9, 9, (3, 5, 15), (2, 5, width), padding="same", groups=9)
+    for width in (1, 4, 11, 14, 28, 35):
+        yield layer(1, 5, 10, (2, 2, width), (1, 2, 3), padding=1, groups=5)
     yield layer(1, 20, 20, 7, 5, padding=2, stride=2, groups=20, last=True)
     yield layer(2, 9, 27, 4, 3, padding=2, dilation=2, groups=9, last=True)
     yield layer(1, 54, 36, 4, 2, stride=(1, 1, 2), groups=18)

@@ -23,8 +23,12 @@ PerAxis = int | Sequence[int]
 def _per_axis(op: str, name: str, value: Any, least: int) -> list[int]:
     if type(value) is int and least <= value < 2**31:
         return [value, value, value]
+    if type(value) is tuple and len(value) == 3:  # the other common form, also kept quick
+        d, h, w = value
+        if type(d) is type(h) is type(w) is int and least <= min(value) and max(value) < 2**31:
+            return [d, h, w]
     items = value if isinstance(value, tuple | list) else [value]
-    values = [item if type(item) is int else as_int(op, name, item) for item in items]
+    values = [as_int(op, name, item) for item in items]
     if len(values) == 1:
         values *= 3
     if len(values) != 3 or not all(least <= item < 2**31 for item in values):
@@ -69,7 +73,9 @@ def _layer(
         paddings = _named_padding(op, padding, weight_size[2:], strides, dilations)
     else:
         paddings = _per_axis(op, "padding", padding, 0)
-    if not 0 < (groups := as_int(op, "groups", groups)) < 2**63:
+    if type(groups) is not int:
+        groups = as_int(op, "groups", groups)
+    if not 0 < groups < 2**63:
         raise ValueError(f"torchops.{op}: groups must be positive, got {groups}")
     return strides, paddings, dilations, groups, algorithm_number(op, algorithm)
 
@@ -84,16 +90,10 @@ def _as_size(op: str, name: str, size: Sequence[int]) -> list[int]:
 
 
 def _operand(op: str, name: str, tensor: Tensor) -> Tensor:
-    check_tensor(op, name, tensor)
+    if type(tensor) is not Tensor:
+        check_tensor(op, name, tensor)
     dtype = autocast_dtype(tensor)
     return tensor if dtype is None else tensor.to(dtype)
-
-
-def _gives_channels_last(data: Tensor, weight: Tensor) -> bool:
-    """Data with one channel is in both formats, so then the weight may decide."""
-    if is_channels_last(data):
-        return True
-    return is_channels_last(weight) and data.dim() == 5 and bool(data.shape[1] == 1)
 
 
 def _apply(
@@ -102,7 +102,9 @@ def _apply(
     """Applies a layer to data with or without a batch axis, real or complex."""
     if data.dim() == 4:
         return _apply(op, data[None], weight, bias, *options)[0]
-    options = (*options, _gives_channels_last(data, weight))
+    # Data with one channel is in both formats, so then the weight may decide.
+    last = is_channels_last(data) or (is_channels_last(weight) and data.shape[1:2] == (1,))
+    options = (*options, last)
     if not (data.is_complex() and weight.is_complex() and (bias is None or bias.is_complex())):
         return op(data, weight, bias, *options)
     (a, b), (c, d) = ((z.real, z.imag) for z in (data, weight))

@@ -21,7 +21,8 @@ _POINTWISE = [1, 1, 1], [0, 0, 0], [1, 1, 1], 1, 1
 
 def is_channels_last(tensor: Tensor) -> bool:
     """A single voxel is in both formats, and counts as contiguous."""
-    if tensor.dim() != 5 or tensor.stride(1) != 1:
+    strides = tensor.stride()
+    if len(strides) != 5 or strides[1] != 1:
         return False
     return any(size != 1 for size in tensor.shape[2:])
 
@@ -119,14 +120,14 @@ class Convolution(NativeFunction):
         layer, grads = ctx.options[:-1], list[Tensor | None]([None] * 9)
         if grad is None:
             return tuple(grads)
-        if ctx.needs_input_grad[0]:
-            grads[0] = input_gradient(
-                grad, weight, None, input.shape, *layer, is_channels_last(input)
-            )
         if ctx.needs_input_grad[1]:
             grads[1] = weight_gradient(input, grad, weight.shape, *layer, is_channels_last(weight))
         if ctx.needs_input_grad[2]:
             grads[2] = _channel_sums(grad)
+        if ctx.needs_input_grad[0]:  # last: the others' scratch is gone before it is allocated
+            grads[0] = input_gradient(
+                grad, weight, None, input.shape, *layer, is_channels_last(input)
+            )
         return tuple(grads)
 
     @staticmethod
@@ -155,12 +156,12 @@ class InputGradient(NativeFunction):
         layer, grads = ctx.options[1:-1], list[Tensor | None]([None] * 10)
         if grad is None:
             return tuple(grads)
-        if ctx.needs_input_grad[0]:
-            grads[0] = convolution(grad, weight, None, *layer, is_channels_last(output))
         if ctx.needs_input_grad[1]:
             grads[1] = weight_gradient(grad, output, weight.shape, *layer, is_channels_last(weight))
         if ctx.needs_input_grad[2]:
             grads[2] = _channel_sums(grad)
+        if ctx.needs_input_grad[0]:
+            grads[0] = convolution(grad, weight, None, *layer, is_channels_last(output))
         return tuple(grads)
 
     @staticmethod

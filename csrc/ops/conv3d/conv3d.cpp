@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/tensor.h"
+#include "ops/conv3d/stock.h"
 
 namespace torchops {
 namespace {
@@ -75,6 +76,7 @@ class Layer {
             ShowSizes{dilation}, " is larger than input ", show(input), " with padding ",
             ShowSizes{padding});
       output_[2 + axis] = (padded - span) / stride_[axis] + 1;
+      unread_[axis] = size + 2 * padding_[axis] - span - (output_[2 + axis] - 1) * stride_[axis];
     }
   }
 
@@ -106,15 +108,21 @@ class Layer {
                       .stride = stride_,
                       .padding = padding_,
                       .dilation = dilation_};
-    check_(algorithm_ != Conv3dAlgorithm::kWinograd || conv.suits_winograd(),
-           "algorithm 'winograd' needs a stride and dilation of 1 and kernel sizes of 3 or 1, got "
-           "weight ",
-           ShowSizes{weight.sizes()}, ", stride ", ShowSizes{Sizes(stride_.data(), 3)},
-           " and dilation ", ShowSizes{Sizes(dilation_.data(), 3)});
+    check_(
+        algorithm_ != Conv3dAlgorithm::kWinograd || conv.suits_winograd(),
+        "algorithm 'winograd' needs a stride and dilation of 1 and kernel sizes of 1, 3 or 5, got "
+        "weight ",
+        ShowSizes{weight.sizes()}, ", stride ", ShowSizes{Sizes(stride_.data(), 3)},
+        " and dilation ", ShowSizes{Sizes(dilation_.data(), 3)});
     return conv;
   }
 
-  void run(Conv3d conv, Conv3dResult result, const OptionalTensor& bias = std::nullopt) const {
+  // Fills `result` with the convolution of `data`, or with its transpose, and returns it or its
+  // equal.
+  Tensor apply(const Tensor& data, const Tensor& weight, const OptionalTensor& bias,
+               const Tensor& result, bool transposed) const {
+    Conv3d conv =
+        transposed ? problem(result, weight, data).adjoint() : problem(data, weight, result);
     if (bias) {
       check_shape(check_, "bias", *bias, {conv.target.channels});
       check_operand("bias", *bias);
@@ -123,17 +131,49 @@ class Layer {
                    .channels = conv.target.channels,
                    .channel_stride = bias->stride(0)};
     }
-    const auto is_empty = [](const Volume& v) {
-      return !v.batch || !v.channels || !volume_of(v.size);
-    };
-    if (is_empty(conv.target) || (result == Conv3dResult::kWeight && is_empty(conv.source))) return;
-    dispatch_wide_float(check_, "input", compute_dtype(dtype_), [&]<class T>() {
-      const Conv3dPlan plan = TORCHOPS_ON_CPU(plan_conv3d<T>)(conv, result, algorithm_);
-      TORCHOPS_ON_CPU(run_conv3d<T>)(conv, result, plan);
-    });
+    if (result.numel() == 0) return result;
+    const Conv3dPlan chosen = plan(conv, Conv3dResult::kTarget);
+    if (algorithm_ == Conv3dAlgorithm::kAuto && stock_is_faster(conv, chosen) && suits_stock() &&
+        data.numel() > 0) {
+      const Triple extra = transposed ? unread_ : Triple{};
+      return run_stock(
+          {data, weight, bias, stride_, padding_, dilation_, transposed, extra, groups_}, result);
+    }
+    run(conv, Conv3dResult::kTarget, chosen);
+    return result;
+  }
+
+  void fill_weight_gradient(const Tensor& input, const Tensor& grad_output,
+                            const Tensor& result) const {
+    const Conv3d conv = problem(input, result, grad_output);
+    if (input.numel() == 0 || grad_output.numel() == 0) {
+      TORCH_ERROR_CODE_CHECK(aoti_torch_zero_(result.get()));
+    } else {
+      run(conv, Conv3dResult::kWeight, plan(conv, Conv3dResult::kWeight));
+    }
   }
 
  private:
+  Conv3dPlan plan(const Conv3d& conv, Conv3dResult result) const {
+    if (element_ == Element::kDouble)
+      return TORCHOPS_ON_CPU(plan_conv3d<double>)(conv, result, algorithm_);
+    return TORCHOPS_ON_CPU(plan_conv3d<float>)(conv, result, algorithm_);
+  }
+
+  void run(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan) const {
+    if (element_ == Element::kDouble)
+      return TORCHOPS_ON_CPU(run_conv3d<double>)(conv, result, plan);
+    TORCHOPS_ON_CPU(run_conv3d<float>)(conv, result, plan);
+  }
+
+  // Whether PyTorch, which pads both sides alike, would find the same windows.
+  bool suits_stock() const {
+    for (int axis = 0; axis < 3; ++axis) {
+      if (padding_[axis] < 0 || unread_[axis] < 0 || unread_[axis] >= stride_[axis]) return false;
+    }
+    return true;
+  }
+
   Triple per_axis(const char* name, const List& values) const {
     check_(values.size() == 3 && std::ranges::min(values) > 0 &&
                std::ranges::max(values) <= kLargestStep,
@@ -155,6 +195,7 @@ class Layer {
 
   const Checks& check_;
   Triple stride_, dilation_, padding_;
+  Triple unread_;  // voxels past the last window, if both sides had the padding of the first
   int64_t groups_;
   Conv3dAlgorithm algorithm_;
   ScalarType dtype_;
@@ -170,9 +211,8 @@ Tensor conv3d(const Tensor& input, const Tensor& weight, const OptionalTensor& b
                     shape_of(check, "weight", weight, kWeightAxes), stride, padding, dilation,
                     groups, algorithm, "input", input);
   layer.check_operand("weight", weight);
-  Tensor output = layer.allocate(layer.output_shape(), channels_last);
-  layer.run(layer.problem(input, weight, output), Conv3dResult::kTarget, bias);
-  return output;
+  return layer.apply(input, weight, bias, layer.allocate(layer.output_shape(), channels_last),
+                     /*transposed=*/false);
 }
 
 Tensor conv3d_input(const Tensor& grad_output, const Tensor& weight, const OptionalTensor& bias,
@@ -184,9 +224,8 @@ Tensor conv3d_input(const Tensor& grad_output, const Tensor& weight, const Optio
                     dilation, groups, algorithm, "grad_output", grad_output);
   layer.check_operand("weight", weight);
   check_shape(check, "grad_output", grad_output, show(layer.output_shape()).sizes);
-  Tensor grad = layer.allocate(shape, channels_last);
-  layer.run(layer.problem(grad, weight, grad_output).adjoint(), Conv3dResult::kTarget, bias);
-  return grad;
+  return layer.apply(grad_output, weight, bias, layer.allocate(shape, channels_last),
+                     /*transposed=*/true);
 }
 
 Tensor conv3d_weight(const Tensor& input, const Tensor& grad_output, const List& weight_size,
@@ -199,8 +238,7 @@ Tensor conv3d_weight(const Tensor& input, const Tensor& grad_output, const List&
   layer.check_operand("grad_output", grad_output);
   check_shape(check, "grad_output", grad_output, show(layer.output_shape()).sizes);
   Tensor grad = layer.allocate(shape, channels_last);
-  if (input.numel() == 0) TORCH_ERROR_CODE_CHECK(aoti_torch_zero_(grad.get()));
-  layer.run(layer.problem(input, grad, grad_output), Conv3dResult::kWeight);
+  layer.fill_weight_gradient(input, grad_output, grad);
   return grad;
 }
 
@@ -208,8 +246,8 @@ Tensor conv3d_weight(const Tensor& input, const Tensor& grad_output, const List&
 
 // `padding` is what comes before each axis and then, if it differs, what comes after. It may be
 // negative. `channels_last` is the memory format of the result.
-#define LAYER                                                                            \
-  "SymInt[] stride, SymInt[] padding, SymInt[] dilation, SymInt groups, int algorithm, " \
+#define LAYER                                                                \
+  "int[] stride, int[] padding, int[] dilation, int groups, int algorithm, " \
   "bool channels_last) -> Tensor"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {

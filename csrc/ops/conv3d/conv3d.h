@@ -89,7 +89,7 @@ struct Conv3d {
   bool suits_winograd() const {
     for (int axis = 0; axis < 3; ++axis) {
       const int64_t length = weight.size[axis];
-      if (length != 1 && (length != 3 || dilation[axis] != 1)) return false;
+      if (length != 1 && ((length != 3 && length != 5) || dilation[axis] != 1)) return false;
     }
     return unit_stride();
   }
@@ -105,6 +105,7 @@ enum class Lanes {
   kTargets,  // target channels: a matrix product
   kSources,  // source channels, summed at the end: for very few targets
   kGroups,   // one channel of each of several groups: depthwise
+  kVoxels,   // neighbours along the width: for one source, few targets and few groups
 };
 
 struct Conv3dPlan {

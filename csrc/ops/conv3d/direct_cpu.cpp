@@ -1,7 +1,8 @@
 // target (voxels x channels) = unfolded patch (voxels x taps) weights (taps x channels).
 #include "ops/conv3d/direct.h"
 
-#include "cpu/memory.h"
+#include "ops/conv3d/tasks.h"
+#include "ops/conv3d/window.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -31,12 +32,15 @@ class Direct {
   void pack(int64_t index) const {
     const int64_t unit = index / layout_.panels, panel = index % layout_.panels;
     const int64_t columns = layout_.columns(panel).size();
+    const auto in_lanes = [&](Volume volume) {  // for kVoxels, the same in every lane
+      return layout_.lanes == Lanes::kVoxels ? volume.channel_range(0, kLanes<T>, 0) : volume;
+    };
     if (conv_.bias.data) {
-      read_box<T>(layout_.panel_of(conv_.bias, unit, panel), {{}, {1, 1, 1}},
-                  {bias(index), columns * layout_.column_width, {}});
+      read_box<T>(in_lanes(layout_.panel_of(conv_.bias, unit, panel)), {{}, {1, 1, 1}},
+                  {bias(index), columns * kLanes<T>, {}});
     }
     const bool by_source = layout_.lanes == Lanes::kSources;
-    const Volume all = layout_.weights(unit, panel);
+    const Volume all = in_lanes(layout_.weights(unit, panel));
     const int64_t step = b_step(columns), tap = tap_steps_ * step;
     for (const Phase& phase : patches_.phases()) {
       read_box<T>(by_source ? all.swapped() : all, phase.taps,
@@ -45,42 +49,88 @@ class Direct {
     }
   }
 
-  // Tasks that follow each other share a patch, or else at least its cache lines.
-  void run(int64_t begin, int64_t end) const {
-    const cpu::Buffer<T> patch(patches_.patch_elements()), result(patches_.box_voxels() * widest());
-    Patches::Rows rows;
-    for (int64_t task = begin; task < end; ++task) {
-      const int64_t index = task % panels(), place = task / panels();
-      const int64_t unit = index / layout_.panels, panel = index % layout_.panels;
-      const int64_t item = place / patches_.box_count();
-      const Box box = patches_.box(place % patches_.box_count());
-      if (task == begin || panel == 0) {
-        layout_.read_patch(patches_, item, box, unit, {0, conv_.sources()}, patch.data());
+  class Worker {
+   public:
+    explicit Worker(const Direct& direct)
+        : d_(direct),
+          patch_(direct.patches_.patch_elements() + kLanes<T>),  // the last row may read past it
+          result_(volume_of(direct.in_whole_rows(direct.patches_.box(0).size)) * direct.widest()) {}
+
+    void run(int64_t index) {
+      const ChannelLayout<T>& layout = d_.layout_;
+      const cpu::Range sources{0, d_.conv_.sources()};
+      const Task task = d_.task(index);
+      if (std::exchange(staged_, index / layout.panels) != index / layout.panels) {
+        layout.read_patch(d_.patches_, task.item, task.box, task.unit, sources, patch_.data());
       }
-      const int64_t columns = layout_.columns(panel).size();
-      for (const auto& [phase, in_patch, in_box] : rows.of(patches_, box, widest())) {
-        const int64_t first = phase.first * tap_steps_;
-        multiply<T>({.lanes = layout_.lanes,
-                     .row_count = std::ssize(in_patch),
-                     .columns = columns,
-                     .depth = volume_of(phase.taps.size) * tap_steps_,
-                     .a = patch.data(),
-                     .rows = in_patch.data(),
-                     .steps = steps_.data() + first,
-                     .b = weights(index) + first * b_step(columns),
-                     .b_step = b_step(columns),
-                     .b_column = b_column(),
-                     .c = result.data(),
-                     .c_rows = in_box.data(),
-                     .bias = conv_.bias.data ? bias(index) : nullptr},
-                    run_length(phase));
+      const int64_t columns = layout.columns(task.panel).size(), width = d_.widest();
+      const Volume target =
+          layout.panel_of(d_.conv_.target, task.unit, task.panel).items(task.item, 1);
+      const Triple pitch = dense_pitch(d_.in_whole_rows(task.box.size), width);
+      const auto& phases = rows_.of(d_.patches_, task.box, pitch, layout.row_voxels);
+
+      Lookahead* const lookahead = d_.tasks() > layout.panels ? &lookahead_ : nullptr;
+      if (lookahead) {
+        lookahead->restart(1.0 * phases[0].in_box.size() * d_.steps_.size() * columns);
+        lookahead->add(target, task.box);
+        if (task.panel + 1 == layout.panels && index + 1 < d_.tasks()) {
+          const Task next = d_.task(index + 1);
+          d_.patches_.foresee(layout.sources_of(next.item, next.unit, sources), next.box,
+                              *lookahead);
+        }
       }
-      write_box<T>(layout_.panel_of(conv_.target, unit, panel).items(item, 1), box,
-                   {result.data(), widest(), dense_pitch(box.size, widest())});
+
+      const int64_t packed = index % d_.panels();
+      for (const auto& [phase, in_patch, in_box] : phases) {
+        const int64_t first = phase.first * d_.tap_steps_;
+        const Product<T> product{.lanes = layout.lanes,
+                                 .row_count = std::ssize(in_patch),
+                                 .columns = columns,
+                                 .depth = volume_of(phase.taps.size) * d_.tap_steps_,
+                                 .a = patch_.data(),
+                                 .rows = in_patch.data(),
+                                 .steps = d_.steps_.data() + first,
+                                 .b = d_.weights(packed) + first * d_.b_step(columns),
+                                 .b_step = d_.b_step(columns),
+                                 .b_column = d_.b_column(),
+                                 .c = result_.data(),
+                                 .c_rows = in_box.data(),
+                                 .bias = d_.conv_.bias.data ? d_.bias(packed) : nullptr,
+                                 .lookahead = lookahead};
+        if (const int64_t window = window_of(d_.conv_, layout.lanes)) {
+          slide_taps(product, task.box.size[2], window, d_.run_length(phase));
+        } else {
+          multiply(product, d_.run_length(phase));
+        }
+      }
+      write_box<T>(target, task.box, {result_.data(), width, pitch});
     }
-  }
+
+   private:
+    const Direct& d_;
+    cpu::Buffer<T> patch_, result_;
+    Patches::Rows rows_;
+    Lookahead lookahead_;
+    int64_t staged_ = -1;
+  };
 
  private:
+  struct Task {
+    int64_t item;
+    Box box;
+    int64_t unit, panel;
+  };
+
+  // Tasks that follow each other share a patch, or else at least its pages.
+  Task task(int64_t index) const {
+    const int64_t place = index / panels();
+    return {place / patches_.box_count(), patches_.box(place % patches_.box_count()),
+            index % panels() / layout_.panels, index % layout_.panels};
+  }
+
+  Triple in_whole_rows(const Triple& size) const {
+    return {size[0], size[1], round_up(size[2], layout_.row_voxels)};
+  }
   int64_t widest() const { return layout_.most_columns * layout_.column_width; }
   T* bias(int64_t index) const { return &packed_[index * panel_size_]; }
   T* weights(int64_t index) const { return bias(index) + layout_.most_columns * kLanes<T>; }
@@ -113,8 +163,7 @@ template <class T>
 void direct_target(const Conv3d& conv, Lanes lanes, int64_t threads) {
   const Direct<T> direct(conv, lanes, threads);
   cpu::parallel_tasks(direct.panels(), threads, [&](int64_t panel) { direct.pack(panel); });
-  cpu::parallel_for(direct.tasks(), ceil_div(direct.tasks(), threads),
-                    [&](int64_t begin, int64_t end) { direct.run(begin, end); });
+  share_tasks(direct.tasks(), threads, [&] { return typename Direct<T>::Worker(direct); });
 }
 
 template void direct_target<float>(const Conv3d&, Lanes, int64_t);

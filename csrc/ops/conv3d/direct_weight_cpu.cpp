@@ -3,7 +3,8 @@
 #include <span>
 
 #include "ops/conv3d/direct.h"
-#include "ops/conv3d/ordered_sum.h"
+#include "ops/conv3d/tasks.h"
+#include "ops/conv3d/window.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -28,7 +29,7 @@ struct Blocks {
   // Even shares, in whole vectors where one fits.
   int64_t fitting_sources() const {
     const int64_t most = std::max<int64_t>(kSumBytes / sizeof(T) / (conv.taps() * width), 1);
-    if (conv.sources() <= most) return conv.sources();
+    if (conv.sources() <= 3 * most / 2) return conv.sources();
     const int64_t unit = most >= kLanes<T> ? kLanes<T> : 1;
     return round_up(ceil_div(conv.sources(), ceil_div(conv.sources(), most / unit * unit)), unit);
   }
@@ -49,27 +50,39 @@ class Worker {
     const Patches& patches = blocks_.patches;
     const auto [unit, panel, sources] = locate(block);
     const Offsets taps = patches.tap_offsets(sources.size(), layout.step_width);
-    const int64_t width = blocks_.width;
+    const int64_t width = blocks_.width, columns = layout.columns(panel).size();
+    const Volume target = layout.panel_of(blocks_.conv.target, unit, panel);
     for (int64_t index = boxes.begin; index < boxes.end; ++index) {
       const int64_t item = index / patches.box_count();
       const Box box = patches.box(index % patches.box_count());
       layout.read_patch(patches, item, box, unit, sources, patch_.data());
-      read_box<T>(layout.panel_of(blocks_.conv.target, unit, panel).items(item, 1), box,
-                  {box_.data(), width, dense_pitch(box.size, width)});
-      const Offsets& voxels = rows_.of(patches, box, width).front().in_patch;
-      multiply<T>({.lanes = layout.lanes,
-                   .row_count = std::ssize(taps),
-                   .columns = layout.columns(panel).size(),
-                   .depth = std::ssize(voxels),
-                   .a = patch_.data(),
-                   .rows = taps.data(),
-                   .steps = voxels.data(),
-                   .b = box_.data(),
-                   .b_step = width,
-                   .c = sums_.data(),
-                   .c_rows = sum_rows_.data(),
-                   .accumulate = index > boxes.begin},
-                  layout.lanes == Lanes::kGroups ? kDepthwiseRun : 0);
+      read_box<T>(target.items(item, 1), box, {box_.data(), width, dense_pitch(box.size, width)});
+      const Offsets& voxels = rows_.of(patches, box, {}, 1).front().in_patch;
+      lookahead_.restart(1.0 * taps.size() * voxels.size() * columns);
+      if (const int64_t next = index + 1; next < boxes.end) {
+        const Box next_box = patches.box(next % patches.box_count());
+        const int64_t next_item = next / patches.box_count();
+        patches.foresee(layout.sources_of(next_item, unit, sources), next_box, lookahead_);
+        lookahead_.add(target.items(next_item, 1), next_box);
+      }
+      const Product<T> product{.lanes = layout.lanes,
+                               .row_count = std::ssize(taps),
+                               .columns = columns,
+                               .depth = std::ssize(voxels),
+                               .a = patch_.data(),
+                               .rows = taps.data(),
+                               .steps = voxels.data(),
+                               .b = box_.data(),
+                               .b_step = width,
+                               .c = sums_.data(),
+                               .c_rows = sum_rows_.data(),
+                               .accumulate = index > boxes.begin,
+                               .lookahead = &lookahead_};
+      if (const int64_t window = window_of(blocks_.conv, layout.lanes)) {
+        slide_voxels(product, box.size[2], window, kDepthwiseRun);
+      } else {
+        multiply(product, layout.lanes == Lanes::kGroups ? kDepthwiseRun : 0);
+      }
     }
     return {sums_.data(), taps.size() * width};
   }
@@ -99,6 +112,7 @@ class Worker {
   cpu::Buffer<T> patch_, box_, sums_;
   Offsets sum_rows_;
   Patches::Rows rows_;
+  Lookahead lookahead_;
 };
 
 }  // namespace
@@ -107,7 +121,7 @@ template <class T>
 void direct_weight(const Conv3d& conv, Lanes lanes, int64_t threads) {
   const Blocks<T> blocks{conv, {conv, lanes}};
   ordered_sum<T>(blocks.count, conv.target.batch * blocks.patches.box_count(), blocks.slabs,
-                 blocks.size, threads, [&] { return Worker<T>(blocks); });
+                 threads, [&] { return Worker<T>(blocks); });
 }
 
 template void direct_weight<float>(const Conv3d&, Lanes, int64_t);

@@ -40,20 +40,23 @@ class Patches {
   template <class T>
   void read(const Volume& source, const Box& box, T* patch, int64_t width) const;
 
+  void foresee(const Volume& source, const Box& box, Lookahead& lookahead) const;
+
   // Those that have taps, in order.
   std::vector<Phase> phases() const;
 
   // Of each tap in the order of the phases, and within it of `count` elements `step` apart.
   Offsets tap_offsets(int64_t count, int64_t step) const;
 
-  // The rows of a box, with `in_box` counted in voxels `width` elements wide. They are worked out
-  // again only when the shape changes.
+  // The rows of a box that is staged with `pitch`, each `voxels` along the width. They are worked
+  // out again only when the shape changes.
   class Rows {
    public:
-    const std::vector<PhaseRows>& of(const Patches& patches, const Box& box, int64_t width);
+    const std::vector<PhaseRows>& of(const Patches& patches, const Box& box, const Triple& pitch,
+                                     int64_t voxels);
 
    private:
-    std::array<int64_t, 7> shape_{};
+    std::array<Triple, 2> shape_{};
     std::vector<PhaseRows> rows_;
   };
 
@@ -79,6 +82,8 @@ class Patches {
   };
 
   Phase phase(const std::array<cpu::Range, 3>& taps) const;
+  template <class Visit>
+  void for_each_run(const Box& box, Visit visit) const;
   template <class Visit>
   void for_each_phase(Visit visit) const;
 

@@ -108,15 +108,16 @@ Box Patches::box(int64_t index) const {
   return box;
 }
 
-template <class T>
-void Patches::read(const Volume& source, const Box& box, T* patch, int64_t width) const {
+// Calls visit(part, offset) with each box of the source in the patch, and its place there.
+template <class Visit>
+void Patches::for_each_run(const Box& box, Visit visit) const {
   Triple runs;
   for (int axis = 0; axis < 3; ++axis) {
     runs[axis] = axes_[axis].run_per_tap ? std::ssize(axes_[axis].taps) : 1;
   }
   for_each_index(runs, [&](const Triple& run) {
     Box part;
-    Staged<T> staged{patch, width, pitch_};
+    int64_t offset = 0;
     for (int axis = 0; axis < 3; ++axis) {
       const Axis& a = axes_[axis];
       const int64_t first = box.first[axis] / a.period;
@@ -125,13 +126,24 @@ void Patches::read(const Volume& source, const Box& box, T* patch, int64_t width
         part.first[axis] = first * a.step + a.taps[run[axis]].shift;
         part.size[axis] = last - first + 1;
         part.step[axis] = a.step;
-        staged.data += a.place(run[axis]) * pitch_[axis];
+        offset += a.place(run[axis]) * pitch_[axis];
       } else {
         part.first[axis] = first * a.step + a.lowest;
         part.size[axis] = (last - first) * a.step + a.reach + 1;
       }
     }
-    read_box(source, part, staged);
+    visit(part, offset);
+  });
+}
+
+void Patches::foresee(const Volume& source, const Box& box, Lookahead& lookahead) const {
+  for_each_run(box, [&](const Box& part, int64_t) { lookahead.add(source, part); });
+}
+
+template <class T>
+void Patches::read(const Volume& source, const Box& box, T* patch, int64_t width) const {
+  for_each_run(box, [&](const Box& part, int64_t offset) {
+    read_box<T>(source, part, {patch + offset, width, pitch_});
   });
 }
 
@@ -189,18 +201,16 @@ Offsets Patches::tap_offsets(int64_t count, int64_t step) const {
 }
 
 const std::vector<PhaseRows>& Patches::Rows::of(const Patches& patches, const Box& box,
-                                                int64_t width) {
+                                                const Triple& pitch, int64_t voxels) {
   Triple starts, periods;
   for (int axis = 0; axis < 3; ++axis) {
     starts[axis] = box.first[axis] % patches.axes_[axis].period;
     periods[axis] = std::min(patches.axes_[axis].period, box.size[axis]);
   }
-  const std::array shape{starts[0],   starts[1],   starts[2], box.size[0],
-                         box.size[1], box.size[2], width};
+  const std::array shape{starts, box.size};
   if (std::exchange(shape_, shape) == shape) return rows_;
 
   rows_.clear();
-  const Triple box_pitch = dense_pitch(box.size, width);
   for_each_index(periods, [&](const Triple& voxel) {
     std::array<cpu::Range, 3> taps;
     Triple counts, patch_steps, box_steps;
@@ -211,10 +221,13 @@ const std::vector<PhaseRows>& Patches::Rows::of(const Patches& patches, const Bo
       taps[axis] = a.taps_of(coordinate % a.period);
       counts[axis] = ceil_div(box.size[axis] - voxel[axis], a.period);
       patch_steps[axis] = (a.run_per_tap ? 1 : a.step) * patches.pitch_[axis];
-      box_steps[axis] = a.period * box_pitch[axis];
+      box_steps[axis] = a.period * pitch[axis];
       in_patch += coordinate / a.period * patch_steps[axis];
-      in_box += voxel[axis] * box_pitch[axis];
+      in_box += voxel[axis] * pitch[axis];
     }
+    counts[2] = ceil_div(counts[2], voxels);
+    patch_steps[2] *= voxels;
+    box_steps[2] *= voxels;
     const Phase phase = patches.phase(taps);
     const auto is_bare = [](const Phase& some) { return volume_of(some.taps.size) == 0; };
     if (rows_.empty() || !is_bare(phase) || !is_bare(rows_.back().phase)) {

@@ -25,10 +25,14 @@ double direct_cycles(const Conv3d& conv, Lanes lanes) {
                                                         : 0.53;
   double cycles =
       (conv.transposed ? sources : targets) * conv.taps() * steps * columns * per_product;
+  if (lanes == Lanes::kVoxels) {  // whose loads straddle cache lines
+    cycles *= 2.0 * ceil_div(conv.target.size[2], kLanes<T>) / conv.target.size[2];
+  }
   if (lanes == Lanes::kSources) cycles += targets * columns * kLaneSumCycles;
 
   // Lanes that hold every n-th channel are staged one by one.
   const auto staging = [&](int64_t channels) -> double {
+    if (lanes == Lanes::kVoxels) return channels * (channels * conv.groups > 1 ? 2 : 0.5);
     if (lanes != Lanes::kGroups) return ceil_div(channels, kLanes<T>) * kStagingCycles;
     return channels * (kStagingCycles + (channels > 1 ? kLanes<T> : 0));
   };
@@ -41,8 +45,12 @@ double direct_cycles(const Conv3d& conv, Lanes lanes) {
 // the lanes is to have the targets of the adjoint there.
 template <class T>
 double direct_cycles(const Conv3d& conv, Conv3dResult result, Lanes lanes) {
-  if (result == Conv3dResult::kTarget || lanes != Lanes::kSources)
-    return direct_cycles<T>(conv, lanes);
+  const bool of_target = result == Conv3dResult::kTarget;
+  if (lanes == Lanes::kVoxels &&
+      !(of_target && conv.sources() == 1 && conv.stride[2] == 1 && !conv.transposed)) {
+    return kInfinity<double>;
+  }
+  if (of_target || lanes != Lanes::kSources) return direct_cycles<T>(conv, lanes);
   return conv.unit_stride() ? direct_cycles<T>(conv.adjoint(), Lanes::kTargets) : kInfinity<double>;
 }
 
@@ -52,7 +60,8 @@ Conv3dPlan best_winograd(const Conv3d& conv, Conv3dResult result) {
   for (int choice = 0; choice < 8; ++choice) {
     Triple tile;
     for (int axis = 0; axis < 3; ++axis) {
-      tile[axis] = conv.weight.size[axis] == 1 ? 1 : knob("TILE", choice) >> axis & 1 ? 4 : 2;
+      const int64_t taps = conv.weight.size[axis];
+      tile[axis] = taps == 1 ? 1 : taps == 3 && choice >> axis & 1 ? 4 : 2;
     }
     const double cycles = kWinogradSetupCycles + (result == Conv3dResult::kTarget
                                                       ? winograd_target_cycles<T>(conv, tile)
@@ -77,9 +86,9 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
   if (conv.sources() == 0) return direct(Lanes::kTargets);
   if (algorithm == kWinograd) return best_winograd<T>(conv, result);
   if (algorithm == kDepthwise) return direct(Lanes::kGroups);
-  const Conv3dPlan best =
-      std::ranges::min({direct(Lanes::kTargets), direct(Lanes::kSources), direct(Lanes::kGroups)},
-                       {}, &Conv3dPlan::cycles);
+  const Conv3dPlan best = std::ranges::min({direct(Lanes::kTargets), direct(Lanes::kSources),
+                                            direct(Lanes::kGroups), direct(Lanes::kVoxels)},
+                                           {}, &Conv3dPlan::cycles);
   const bool may_save =
       conv.suits_winograd() && conv.taps() > 1 && best.cycles > kWinogradSetupCycles;
   if (algorithm == kDirect || !may_save) return best;

@@ -4,10 +4,10 @@
 // its transpose, and neither is ever built.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
-#include "cpu/vec.h"
-#include "ops/conv3d/conv3d.h"
+#include "ops/conv3d/lookahead.h"
 
 namespace torchops::TORCHOPS_TARGET {
 
@@ -25,7 +25,7 @@ inline constexpr int kMaxColumns = kVectorRegisters == 32 ? 4 : 2;
 
 // c(i, j) = start + sum over k of a(i, k) b(k, j), summed in order of k, where by `lanes`
 //   kTargets: a(i, k) is a scalar; b(k, j) and c(i, j) are vectors.
-//   kGroups:  all three are vectors, and there is one column.
+//   kGroups, kVoxels: all three are vectors, and there is one column.
 //   kSources: a(i, k) and b(k, j) are vectors, and the scalar c(i, j) sums their lanes too.
 template <class T>
 struct Product {
@@ -40,7 +40,22 @@ struct Product {
   // The start is what c holds if `accumulate`, else the row `bias` if there is one, else zero.
   bool accumulate = false;
   const T* bias = nullptr;
+  Lookahead* lookahead = nullptr;
 };
+
+// Calls body(part) on each run of `run` steps. All but the first add to c.
+template <class T, class Body>
+TORCHOPS_INLINE void for_each_run(const Product<T>& product, int64_t run, Body body) {
+  if (product.depth <= run) return body(product);
+  Product<T> part = product;
+  for (int64_t k = 0; k < product.depth; k += run) {
+    part.depth = std::min(run, product.depth - k);
+    part.steps = product.steps + k;
+    part.b = product.b + k * product.b_step;
+    body(part);
+    part.accumulate = true;
+  }
+}
 
 // Sums in runs of `run` steps, which keeps a run of b in the first cache while the rows pass by
 // it, and rounding errors small. By default a run is as long as that allows.

@@ -14,7 +14,7 @@ constexpr int64_t kRunBytes = 32 << 10, kLongestRun = 256;
 constexpr int tallest_tile(Lanes lanes, int columns) {
   const int spare = columns + (kVectorBytes == 16 ? 2 : 1);
   const int rows = std::min(kVectorRegisters - spare, 24) / columns;
-  return std::min(rows, lanes == Lanes::kSources ? 8 : 12);
+  return std::min(rows, lanes == Lanes::kTargets ? 12 : 9);
 }
 
 // `tiles` tiles of the product, from row `first` down.
@@ -64,23 +64,41 @@ void multiply_tiles(const Product<T>& product, int64_t first, int64_t tiles) {
         store(row + j * kLanes<T>, sum);
       });
     }
+    if (product.lookahead) product.lookahead->advance(Rows * Columns * product.depth);
   }
 }
 
-// Rows are shared evenly between tiles, since a very low tile is slow.
+// The rows from `first` down, in tiles of `Rows` and then of halves of that.
+template <class T, Lanes Kind, int Rows, int Columns>
+void multiply_halving(const Product<T>& product, int64_t first) {
+  const int64_t tiles = (product.row_count - first) / Rows;
+  multiply_tiles<T, Kind, Rows, Columns>(product, first, tiles);
+  if constexpr (Rows > 1)
+    multiply_halving<T, Kind, Rows / 2, Columns>(product, first + tiles * Rows);
+}
+
+// Matrix products often have few rows. Those are shared evenly, since a very low tile is slow.
+template <class T, int Columns, int... Row>
+void multiply_evenly(const Product<T>& product, std::integer_sequence<int, Row...>) {
+  static constexpr std::array kByHeight{&multiply_tiles<T, Lanes::kTargets, Row + 1, Columns>...};
+  const int64_t tiles = ceil_div(product.row_count, sizeof...(Row));
+  if (tiles == 1) return kByHeight[product.row_count - 1](product, 0, 1);
+  const int64_t lower = product.row_count / tiles, taller = product.row_count % tiles;
+  if (taller > 0) kByHeight[lower](product, 0, taller);
+  kByHeight[lower - 1](product, taller * (lower + 1), tiles - taller);
+}
+
 template <class T, Lanes Kind, int Columns>
 void multiply_run(const Product<T>& product) {
   if constexpr (Columns > 1) {
     if (product.columns < Columns) return multiply_run<T, Kind, Columns - 1>(product);
   }
   constexpr int kTallest = tallest_tile(Kind, Columns);
-  static constexpr auto kByHeight = []<int... Row>(std::integer_sequence<int, Row...>) {
-    return std::array{&multiply_tiles<T, Kind, Row + 1, Columns>...};
-  }(std::make_integer_sequence<int, kTallest>{});
-  const int64_t tiles = ceil_div(product.row_count, kTallest);
-  const int64_t lower = product.row_count / tiles, taller = product.row_count % tiles;
-  if (taller > 0) kByHeight[lower](product, 0, taller);
-  kByHeight[lower - 1](product, taller * (lower + 1), tiles - taller);
+  if constexpr (Kind == Lanes::kTargets) {
+    multiply_evenly<T, Columns>(product, std::make_integer_sequence<int, kTallest>{});
+  } else {
+    multiply_halving<T, Kind, kTallest, Columns>(product, 0);
+  }
 }
 
 template <class T>
@@ -91,6 +109,7 @@ void multiply_run(const Product<T>& product) {
     case Lanes::kSources:
       return multiply_run<T, Lanes::kSources, kMaxColumns>(product);
     case Lanes::kGroups:
+    case Lanes::kVoxels:
       return multiply_run<T, Lanes::kGroups, 1>(product);
   }
 }
@@ -102,15 +121,7 @@ void multiply(const Product<T>& product, int64_t run) {
   if (run == 0) {
     run = product.columns * kLongestRun * kVectorBytes > kRunBytes ? kLongestRun / 2 : kLongestRun;
   }
-  if (product.depth <= run) return multiply_run(product);
-  Product<T> part = product;
-  for (int64_t k = 0; k < product.depth; k += run) {
-    part.depth = std::min(run, product.depth - k);
-    part.steps = product.steps + k;
-    part.b = product.b + k * product.b_step;
-    multiply_run(part);
-    part.accumulate = true;
-  }
+  for_each_run(product, run, [](const Product<T>& part) { multiply_run(part); });
 }
 
 template void multiply(const Product<float>&, int64_t);

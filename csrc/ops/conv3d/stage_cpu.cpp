@@ -4,6 +4,7 @@
 
 #include "cpu/shuffle.h"
 #include "cpu/threads.h"
+#include "ops/conv3d/lookahead.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -58,7 +59,7 @@ struct Copy {
 
   // Calls line(tensor, buffer) at the start of each run of the innermost loop.
   template <class S, class T, class Line>
-  TORCHOPS_INLINE void for_each_line(S* tensor, T* buffer, Line line) const {
+  TORCHOPS_INLINE void for_each_line(S tensor, T buffer, Line line) const {
     const auto [unused, a, b, c] = spans;
     for (int64_t k = 0; k < c.count; ++k) {
       for (int64_t j = 0; j < b.count; ++j) {
@@ -265,6 +266,36 @@ void write_box(const Volume& volume, const Box& box, const Staged<T>& staged) {
   const Copy copy(volume, box, staged);
   if (copy.empty()) return;
   with_elements<T>(volume, [&](auto* data) { write_inside(copy, data, staged.data); });
+}
+
+void Lookahead::add(const Volume& volume, const Box& box) {
+  constexpr int64_t kLine = 64;
+  const int64_t bytes = volume.element == Element::kDouble  ? 8
+                        : volume.element == Element::kFloat ? 4
+                                                            : 2;
+  // With the volume's own strides for a buffer, loops join wherever the volume lets them.
+  const Copy copy(volume, box, Staged<char>{nullptr, 0, volume.strides, volume.batch_stride});
+  if (copy.empty()) return;
+  // Of a line's voxels and its channels, the pair with the shorter stride comes first.
+  Span near = copy.spans[0], far{copy.channels, copy.channel_stride, 0};
+  if (near.count == 1 || (far.count > 1 && far.tensor < near.tensor)) std::swap(near, far);
+  if (far.tensor <= near.count * near.tensor) {
+    near = {(far.count - 1) * far.tensor + (near.count - 1) * near.tensor + 1, 1, 0};
+    far.count = 1;
+  }
+  if (near.tensor * bytes > kLine) return;
+  const int64_t lines = ceil_div(((near.count - 1) * near.tensor + 1) * bytes, kLine);
+  copy.for_each_line(int64_t{0}, int64_t{0}, [&](int64_t offset, int64_t) {
+    const char* first = static_cast<const char*>(volume.data) + offset * bytes;
+    if (lines < far.count && lines <= 4) {
+      for (int64_t i = 0; i < lines; ++i)
+        runs_.push_back({first + i * kLine, far.count, far.tensor * bytes});
+    } else {
+      for (int64_t i = 0; i < far.count; ++i)
+        runs_.push_back({first + i * far.tensor * bytes, lines, kLine});
+    }
+    rate_ += lines * far.count / work_;
+  });
 }
 
 template void read_box(const Volume&, const Box&, const Staged<float>&);

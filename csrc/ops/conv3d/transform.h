@@ -1,13 +1,18 @@
-// Winograd's minimal filtering along one axis. F(m, 3) gets m outputs from m + 2 products:
+// Winograd's minimal filtering along one axis. F(m, r) gets m outputs of r taps from m + r - 1
+// products:
 //   y = A^T ((G w) * (B^T x)),   and, as that is linear in w,   dw = G^T ((A dy) * (B^T x)).
-// Tiles are m = 2 or 4. A tile of 1 stands for an axis whose kernel has one tap.
 #pragma once
 
 #include "cpu/vec.h"
 
 namespace torchops::TORCHOPS_TARGET {
 
-constexpr int64_t points_of(int64_t tile) { return tile == 1 ? 1 : tile + 2; }
+// F(4, 3), F(2, 3) or F(2, 5); or F(1, 1) for an axis with one tap.
+struct Filtering {
+  int64_t tile, taps;
+
+  constexpr int64_t points() const { return tile + taps - 1; }
+};
 
 enum class Transform {
   kSource,        // B^T
@@ -32,7 +37,7 @@ struct LineCounts {
 // to = matrix from + addend, for every line. All three may be the same array. Only the two
 // transforms back take an addend.
 template <class T>
-void transform(Transform matrix, int64_t tile, const LineCounts& counts, const Lines<T>& from,
+void transform(Transform matrix, Filtering f, const LineCounts& counts, const Lines<T>& from,
                const Lines<T>& to, const Lines<T>& addend = {});
 
 }  // namespace torchops::TORCHOPS_TARGET

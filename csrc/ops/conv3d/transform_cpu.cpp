@@ -21,32 +21,31 @@ struct Matrix {
 // The finite points that polynomials are evaluated at; the last point is infinity. The textbook's
 // 0, ±1, ±2 lose too many bits in three dimensions. These lie near the best, and their powers and
 // products are exact in float32.
-constexpr std::array<double, 5> finite_points(int tile) {
-  if (tile == 2) return {0, 1, -1};
+constexpr std::array<double, 5> finite_points(int points) {
+  if (points == 4) return {0, 1, -1};
   return {0, 0.625, -0.625, 1.5, -1.5};
 }
 
 // Row p evaluates a polynomial with `terms` coefficients at point p.
-constexpr Matrix evaluation(int tile, int terms) {
-  Matrix result{tile + 2, terms};
-  for (int p = 0; p <= tile; ++p) {
+constexpr Matrix evaluation(int points, int terms) {
+  Matrix result{points, terms};
+  for (int p = 0; p < points - 1; ++p) {
     double power = 1;
-    for (int j = 0; j < terms; ++j, power *= finite_points(tile)[p]) result.at[p][j] = power;
+    for (int j = 0; j < terms; ++j, power *= finite_points(points)[p]) result.at[p][j] = power;
   }
-  result.at[tile + 1][terms - 1] = 1;
+  result.at[points - 1][terms - 1] = 1;
   return result;
 }
 
 // Row p is the monic polynomial that vanishes at every finite point but p.
-constexpr Matrix interpolation(int tile) {
-  Matrix result{tile + 2, tile + 2};
-  for (int p = 0; p < tile + 2; ++p) {
+constexpr Matrix interpolation(int points) {
+  Matrix result{points, points};
+  for (int p = 0; p < points; ++p) {
     double* row = result.at[p];
     row[0] = 1;
-    for (int q = 0; q <= tile; ++q) {
-      if (q == p) continue;
-      for (int j = tile + 1; j >= 0; --j) {
-        row[j] = (j > 0 ? row[j - 1] : 0) - finite_points(tile)[q] * row[j];
+    for (int q = 0; q < points - 1; ++q) {
+      for (int j = points - 1; j >= 0 && q != p; --j) {
+        row[j] = (j > 0 ? row[j - 1] : 0) - finite_points(points)[q] * row[j];
       }
     }
   }
@@ -54,22 +53,22 @@ constexpr Matrix interpolation(int tile) {
 }
 
 // Lagrange's denominators go to the weights, which are transformed least often.
-constexpr Matrix scaled_evaluation(int tile) {
-  Matrix result = evaluation(tile, 3);
-  const auto points = finite_points(tile);
-  for (int p = 0; p <= tile; ++p) {
-    for (int q = 0; q <= tile; ++q) {
-      for (int j = 0; j < 3 && q != p; ++j) result.at[p][j] /= points[p] - points[q];
+constexpr Matrix scaled_evaluation(int points, int terms) {
+  Matrix result = evaluation(points, terms);
+  const auto at = finite_points(points);
+  for (int p = 0; p < points - 1; ++p) {
+    for (int q = 0; q < points - 1; ++q) {
+      for (int j = 0; j < terms && q != p; ++j) result.at[p][j] /= at[p] - at[q];
     }
   }
   return result;
 }
 
-constexpr Matrix matrix_of(Transform kind, int tile) {
-  if (tile == 1) return {1, 1, {{1}}};
-  if (kind == Transform::kSource) return interpolation(tile);
+constexpr Matrix matrix_of(Transform kind, Filtering f) {
+  if (kind == Transform::kSource) return interpolation(f.points());
   const bool of_weight = kind == Transform::kWeight || kind == Transform::kBackToWeight;
-  const Matrix matrix = of_weight ? scaled_evaluation(tile) : evaluation(tile, tile);
+  const Matrix matrix =
+      of_weight ? scaled_evaluation(f.points(), f.taps) : evaluation(f.points(), f.tile);
   return kind == Transform::kWeight || kind == Transform::kTarget ? matrix : matrix.transposed();
 }
 
@@ -93,9 +92,9 @@ TORCHOPS_INLINE Vec<T> combine(const Matrix& matrix, int i, const Vec<T> (&value
   return sum;
 }
 
-template <class T, Transform Kind, int Tile, bool Add>
+template <class T, Transform Kind, Filtering F, bool Add>
 void apply(const LineCounts counts, const Lines<T> from, const Lines<T> to, const Lines<T> addend) {
-  static constexpr Matrix kMatrix = matrix_of(Kind, Tile);
+  static constexpr Matrix kMatrix = matrix_of(Kind, F);
   for (int64_t i = 0; i < counts.outer; ++i) {
     for (int64_t j = 0; j < counts.inner; ++j) {
       const T* in = from.data + i * from.outer + j * from.inner;
@@ -117,35 +116,34 @@ void apply(const LineCounts counts, const Lines<T> from, const Lines<T> to, cons
 }
 
 template <class T, Transform Kind, bool Add = false>
-constexpr auto with_tile(int64_t tile) {
-  return tile == 4   ? &apply<T, Kind, 4, Add>
-         : tile == 2 ? &apply<T, Kind, 2, Add>
-                     : &apply<T, Transform::kSource, 1, Add>;
+constexpr auto kernel_for(Filtering f) {
+  if (f.taps == 1) return &apply<T, Transform::kSource, Filtering{1, 1}, Add>;
+  if (f.taps == 5) return &apply<T, Kind, Filtering{2, 5}, Add>;
+  return f.tile == 4 ? &apply<T, Kind, Filtering{4, 3}, Add>
+                     : &apply<T, Kind, Filtering{2, 3}, Add>;
 }
 
 }  // namespace
 
 template <class T>
-void transform(Transform matrix, int64_t tile, const LineCounts& counts, const Lines<T>& from,
+void transform(Transform matrix, Filtering f, const LineCounts& counts, const Lines<T>& from,
                const Lines<T>& to, const Lines<T>& addend) {
   using enum Transform;
   const auto kernel = [&] {
-    if (matrix == kSource) return with_tile<T, kSource>(tile);
-    if (matrix == kWeight) return with_tile<T, kWeight>(tile);
-    if (matrix == kTarget) return with_tile<T, kTarget>(tile);
+    if (matrix == kSource) return kernel_for<T, kSource>(f);
+    if (matrix == kWeight) return kernel_for<T, kWeight>(f);
+    if (matrix == kTarget) return kernel_for<T, kTarget>(f);
     if (matrix == kBackToTarget) {
-      return addend.data ? with_tile<T, kBackToTarget, true>(tile)
-                         : with_tile<T, kBackToTarget>(tile);
+      return addend.data ? kernel_for<T, kBackToTarget, true>(f) : kernel_for<T, kBackToTarget>(f);
     }
-    return addend.data ? with_tile<T, kBackToWeight, true>(tile)
-                       : with_tile<T, kBackToWeight>(tile);
+    return addend.data ? kernel_for<T, kBackToWeight, true>(f) : kernel_for<T, kBackToWeight>(f);
   }();
   kernel(counts, from, to, addend);
 }
 
-template void transform(Transform, int64_t, const LineCounts&, const Lines<float>&,
+template void transform(Transform, Filtering, const LineCounts&, const Lines<float>&,
                         const Lines<float>&, const Lines<float>&);
-template void transform(Transform, int64_t, const LineCounts&, const Lines<double>&,
+template void transform(Transform, Filtering, const LineCounts&, const Lines<double>&,
                         const Lines<double>&, const Lines<double>&);
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include <cstdlib>
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "ops/conv3d/product.h"
@@ -14,10 +13,9 @@
 #include "ops/conv3d/transform.h"
 
 namespace torchops::TORCHOPS_TARGET {
-inline int64_t knob(const char* name, int64_t value) {
-  const char* s = getenv(name);
-  return s ? atol(s) : value;
-}
+
+// Enough rows to a product that streaming the weights from a far cache does not hold it up.
+inline constexpr int64_t kBlockTiles = 32;
 
 // Tiles along three axes: layers (the depth of every batch item in turn), height and width.
 struct TileBlock {
@@ -31,9 +29,10 @@ struct Tiling {
   Triple tile, points, tiles, blocks;
   int64_t layers_per_item;
 
-  Tiling(const Conv3d& conv, const Triple& tile, int64_t block_tiles) : tile(tile) {
+  Tiling(const Conv3d& conv, const Triple& tile) : tile(tile) {
+    int64_t block_tiles = kBlockTiles;
     for (int axis = 2; axis >= 0; --axis) {
-      points[axis] = points_of(tile[axis]);
+      points[axis] = tile[axis] + conv.weight.size[axis] - 1;
       tiles[axis] = ceil_div(conv.target.size[axis], tile[axis]);
       if (axis == 0) layers_per_item = std::exchange(tiles[0], tiles[0] * conv.target.batch);
       blocks[axis] = ceil_div(tiles[axis], block_tiles);
@@ -41,6 +40,7 @@ struct Tiling {
     }
   }
 
+  Filtering along(int axis) const { return {tile[axis], points[axis] - tile[axis] + 1}; }
   int64_t block_count() const { return volume_of(blocks); }
 
   // The first is the largest.
@@ -96,9 +96,7 @@ class Nest {
 
   void select(const TileBlock& block) {
     block_ = block;
-    for (int axis = 1; axis < 3; ++axis) {
-      voxels_[axis] = (block.count[axis] - 1) * tiling_.tile[axis] + span_[axis];
-    }
+    voxels_ = locate(block, 0, {}).second.size;
   }
 
   int64_t slice_size(int level) const {
@@ -120,16 +118,11 @@ class Nest {
   template <class Move>
   void stage(const Volume& volume, const Triple& shift, Move move) const {
     const int64_t row = voxels_[2] * width_;
+    const Triple pitch{levels[0].pitch, row, width_};
     for (int64_t i = 0; i < block_.count[0]; ++i) {
-      const int64_t layer = block_.first[0] + i;
-      Box box{{layer % tiling_.layers_per_item, block_.first[1], block_.first[2]},
-              {span_[0], voxels_[1], voxels_[2]}};
-      for (int axis = 0; axis < 3; ++axis) {
-        box.first[axis] = box.first[axis] * tiling_.tile[axis] - shift[axis];
-      }
-      move(
-          volume.items(layer / tiling_.layers_per_item, 1), box,
-          Staged<T>{levels[0].data + i * voxels_[1] * row, width_, {levels[0].pitch, row, width_}});
+      const auto [item, box] = locate(block_, i, shift);
+      move(volume.items(item, 1), box,
+           Staged<T>{levels[0].data + i * voxels_[1] * row, width_, pitch});
     }
   }
 
@@ -137,7 +130,7 @@ class Nest {
   void expand(Transform matrix, int axis, int64_t parent) const {
     if (axis == 0 && tiling_.tile[0] == 1) return;
     const auto [counts, voxels, points] = lines(axis, parent);
-    transform(matrix, tiling_.tile[axis], counts, voxels, points);
+    transform(matrix, tiling_.along(axis), counts, voxels, points);
   }
 
   // The way back.
@@ -147,7 +140,7 @@ class Nest {
       counts = {width_, counts.length / width_};
       voxels.inner = points.inner = width_;
     }
-    transform(Transform::kBackToTarget, tiling_.tile[axis], counts, points, voxels, {bias, 0});
+    transform(Transform::kBackToTarget, tiling_.along(axis), counts, points, voxels, {bias, 0});
   }
 
  private:
@@ -155,6 +148,17 @@ class Nest {
     LineCounts counts;
     Lines<T> voxels, points;
   };
+
+  // The batch item and the voxels of a block's layer `i`.
+  std::pair<int64_t, Box> locate(const TileBlock& block, int64_t i, const Triple& shift) const {
+    const int64_t layer = block.first[0] + i;
+    Box box{{layer % tiling_.layers_per_item, block.first[1], block.first[2]}, span_};
+    for (int axis = 0; axis < 3; ++axis) {
+      box.first[axis] = box.first[axis] * tiling_.tile[axis] - shift[axis];
+      if (axis > 0) box.size[axis] += (block.count[axis] - 1) * tiling_.tile[axis];
+    }
+    return {layer / tiling_.layers_per_item, box};
+  }
 
   Step lines(int axis, int64_t parent) const {
     const auto [data, pitch] = levels[axis];
@@ -198,7 +202,7 @@ void transform_kernel(Transform matrix, const Tiling& tiling, int axis, int64_t 
                       const KernelArrays<T>& from, const KernelArrays<T>& to) {
   const int64_t inner = dense_pitch(from.size, 1)[axis];
   const LineCounts counts{length, inner, volume_of(from.size) / (inner * from.size[axis])};
-  transform(matrix, tiling.tile[axis], counts, from.along(axis), to.along(axis));
+  transform(matrix, tiling.along(axis), counts, from.along(axis), to.along(axis));
 }
 
 // Even ranges of `width` elements, none wider than a product.

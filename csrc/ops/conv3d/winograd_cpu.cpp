@@ -2,14 +2,24 @@
 // channels).
 #include "ops/conv3d/winograd.h"
 
+#include "ops/conv3d/tasks.h"
+
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
-// Transformed weights are 8 times the size of the kernel. They may take this much memory, or a
-// share of what the volumes take; past that their last axes are transformed again for each block.
-constexpr double kWeightBytes = 4 << 20, kWeightShare = 0.3, kMostWeightBytes = 32 << 20;
+// Transformed weights are up to 8 times the size of the kernel. They may take this much memory, or
+// a share of what the volumes take; past that their last axes are transformed again for each block.
+constexpr double kWeightBytes = 2 << 20, kWeightShare = 0.15, kMostWeightBytes = 32 << 20;
 constexpr double kMostThreadBytes = 30 << 20;
 constexpr int64_t kPackedSources = 16;  // transformed at a time
+
+constexpr int64_t kManyBlocks = 16;
+
+// Every share of the targets transforms the source anew, so shares are wide while the blocks alone
+// make enough tasks.
+constexpr int64_t share_of_targets(int64_t blocks) {
+  return blocks >= kManyBlocks ? 128 : blocks > 1 ? 64 : 32;
+}
 
 template <class T>
 struct Schedule {
@@ -25,15 +35,15 @@ struct Schedule {
 
   Schedule(const Conv3d& conv, const Triple& tile)
       : conv(conv),
-        tiling(conv, tile, knob("FT", 32)),
-        targets{conv.targets(), tiling.block_count() < 8 ? knob("FK", 64) : 128} {
+        tiling(conv, tile),
+        targets{conv.targets(), share_of_targets(tiling.block_count())} {
     const double voxels = static_cast<double>(conv.target.batch) * volume_of(conv.target.size);
     const double data = voxels * conv.groups * (conv.sources() + conv.targets()) * sizeof(T);
-    const double budget =
-        knob("FB", std::clamp(kWeightShare * data, kWeightBytes, kMostWeightBytes));
-    const auto fits = [&] { return 1.0 * shares() * ready_size() * sizeof(T) <= budget; };
-    while (ready > 1 && !fits()) --ready;
-    shared = fits() && tiling.block_count() > 1;
+    const double budget = std::clamp(kWeightShare * data, kWeightBytes, kMostWeightBytes);
+    const auto bytes = [&] { return 1.0 * shares() * ready_size() * sizeof(T); };
+    while (ready > 1 && bytes() > budget) --ready;
+    const int64_t blocks = tiling.block_count();
+    shared = blocks > 1 && bytes() <= (blocks < kManyBlocks ? budget : kMostWeightBytes);
   }
 
   int64_t shares() const { return conv.groups * targets.count; }
@@ -120,7 +130,8 @@ class Worker {
     }
   }
 
-  void run(int64_t share, int64_t block) {
+  void run(int64_t task) {
+    const int64_t share = task / s_.tiling.block_count(), block = task % s_.tiling.block_count();
     const Conv3d& conv = s_.conv;
     const int64_t group = share / s_.targets.count;
     const cpu::Range targets = s_.targets[share % s_.targets.count];
@@ -142,8 +153,8 @@ class Worker {
     targets_ = targets.size();
     source_.select(tiles);
     target_.select(tiles);
-    source_.stage(conv.source.channel_range(group * conv.sources(), conv.sources()), conv.padding,
-                  read_box<T>);
+    const Volume source = conv.source.channel_range(group * conv.sources(), conv.sources());
+    source_.stage(source, conv.padding, read_box<T>);
     descend(0, 0, s_.shared ? shared_weights_ + share * s_.ready_size() : own_weights_.data());
     target_.stage(own_channels(conv.target), {}, write_box<T>);
   }
@@ -155,7 +166,8 @@ class Worker {
     const int64_t size = s_.slice_size(axis);
     if (axis >= s_.ready) {
       T* const late = late_weights_[axis].data();
-      transform<T>(Transform::kWeight, s_.tiling.tile[axis], {size}, {weights, size}, {late, size});
+      transform<T>(Transform::kWeight, s_.tiling.along(axis), {size}, {weights, size},
+                   {late, size});
       weights = late;
     }
     for (int64_t point = 0; point < s_.tiling.points[axis]; ++point, weights += size) {
@@ -221,11 +233,8 @@ void winograd_target(const Conv3d& conv, const Triple& tile, int64_t threads) {
       packer.pack({begin, end}, 0, weights.data());
     });
   }
-  const int64_t blocks = s.tiling.block_count(), tasks = s.shares() * blocks;
-  cpu::parallel_for(tasks, ceil_div(tasks, threads), [&](int64_t begin, int64_t end) {
-    Worker<T> worker(s, weights.data());
-    for (int64_t task = begin; task < end; ++task) worker.run(task / blocks, task % blocks);
-  });
+  share_tasks(s.shares() * s.tiling.block_count(), threads,
+              [&] { return Worker<T>(s, weights.data()); });
 }
 
 template double winograd_target_cycles<float>(const Conv3d&, const Triple&);

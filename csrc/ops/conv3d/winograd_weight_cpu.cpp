@@ -6,7 +6,7 @@
 #include <bit>
 #include <span>
 
-#include "ops/conv3d/ordered_sum.h"
+#include "ops/conv3d/tasks.h"
 #include "ops/conv3d/winograd.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -20,15 +20,14 @@ template <class T>
 struct Schedule {
   const Conv3d& conv;
   Tiling tiling;
-  Shares<T> sources{conv.sources(), knob("WC", kShareBytes / sizeof(T))};
-  Shares<T> targets{conv.targets(), knob("WK", kShareBytes / sizeof(T))};
+  Shares<T> sources{conv.sources(), kShareBytes / sizeof(T)};
+  Shares<T> targets{conv.targets(), kShareBytes / sizeof(T)};
   int64_t matrix = staggered<T>(sources.width * targets.width);
   int64_t shares = conv.groups * sources.count * targets.count;
-  int64_t slabs = std::bit_floor<uint64_t>(std::clamp<int64_t>(
-      tiling.block_count() / knob("WS", kShortestSlab), 1, ceil_div(kSumTasks, shares)));
+  int64_t slabs = std::bit_floor<uint64_t>(
+      std::clamp<int64_t>(tiling.block_count() / kShortestSlab, 1, ceil_div(kSumTasks, shares)));
 
-  Schedule(const Conv3d& conv, const Triple& tile)
-      : conv(conv), tiling(conv, tile, knob("WT", 32)) {}
+  Schedule(const Conv3d& conv, const Triple& tile) : conv(conv), tiling(conv, tile) {}
 
   Triple kernel(int axes) const {
     return partly_transformed(conv.weight.size, tiling.points, axes);
@@ -133,7 +132,7 @@ class Worker {
         }
       }
       const Lines<T> taps{sums + first * width, s_.matrix};
-      transform<T>(Transform::kBackToWeight, s_.tiling.tile[2], {rows * width},
+      transform<T>(Transform::kBackToWeight, s_.tiling.along(2), {rows * width},
                    {products_.data(), product_pitch_}, taps, accumulate ? taps : Lines<T>{});
     }
   }
@@ -162,8 +161,7 @@ double winograd_weight_cycles(const Conv3d& conv, const Triple& tile) {
 template <class T>
 void winograd_weight(const Conv3d& conv, const Triple& tile, int64_t threads) {
   const Schedule<T> s(conv, tile);
-  ordered_sum<T>(s.shares, s.tiling.block_count(), s.slabs, conv.taps() * s.matrix, threads,
-                 [&] { return Worker<T>(s); });
+  ordered_sum<T>(s.shares, s.tiling.block_count(), s.slabs, threads, [&] { return Worker<T>(s); });
 }
 
 template double winograd_weight_cycles<float>(const Conv3d&, const Triple&);

@@ -1,0 +1,68 @@
+#include "ops/conv3d/stock.h"
+
+#include <torch/csrc/stable/ops.h>
+
+#include <vector>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace torchops {
+namespace {
+
+// Under these, oneDNN's setup or its narrow vectors cost more than its arithmetic saves.
+constexpr double kFewestCycles = 3e6;
+constexpr int64_t kFewestChannels = 32;
+
+struct Hardware {
+  bool bfloat16_vectors = false, bfloat16_tiles = false, half_tiles = false;
+
+  Hardware() {
+#if defined(__x86_64__)
+    unsigned a, b, c, d;
+    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) bfloat16_tiles = d >> 22 & 1;  // AMX-BF16
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d)) {
+      bfloat16_vectors = a >> 5 & 1;  // AVX512-BF16
+      half_tiles = a >> 21 & 1;       // AMX-FP16
+    }
+#endif
+  }
+};
+
+}  // namespace
+
+bool stock_is_faster(const Conv3d& conv, const Conv3dPlan& plan) {
+  static const Hardware hardware;
+  if (cpu::active_isa() != cpu::Isa::kAvx512 || plan.cycles < kFewestCycles ||
+      std::min(conv.sources(), conv.targets()) < kFewestChannels) {
+    return false;
+  }
+  if (conv.source.element == Element::kHalf) return hardware.half_tiles;
+  if (conv.source.element != Element::kBFloat16) return false;
+  // Vectors double the rate, which Winograd more than makes up for, and which PyTorch loses again
+  // on strided gradients in any other format than channels-last.
+  const bool reorders = conv.transposed && conv.source.channel_stride != 1;
+  const bool saves = plan.algorithm == Conv3dAlgorithm::kWinograd;
+  return hardware.bfloat16_tiles || (hardware.bfloat16_vectors && !saves && !reorders);
+}
+
+Tensor run_stock(const StockCall& call, const Tensor& result) {
+  using torch::stable::detail::from;
+  const auto list = [](const Triple& values) {
+    return from(std::vector<int64_t>(values.begin(), values.end()));
+  };
+  std::array stack{from(call.input),      from(call.weight),         from(call.bias),
+                   list(call.stride),     list(call.padding),        list(call.dilation),
+                   from(call.transposed), list(call.output_padding), from(call.groups)};
+  TORCH_ERROR_CODE_CHECK(
+      torch_call_dispatcher("aten::convolution", "", stack.data(), TORCH_ABI_VERSION));
+  const auto output = torch::stable::detail::to<Tensor>(stack[0]);
+  if (output.strides().equals(result.strides()) && output.scalar_type() == result.scalar_type()) {
+    return output;
+  }
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(result.get(), output.get(), /*non_blocking=*/0));
+  return result;
+}
+
+}  // namespace torchops

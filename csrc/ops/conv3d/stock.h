@@ -1,0 +1,25 @@
+// The calls that "auto" hands to PyTorch: wide 16-bit layers on a CPU that multiplies such numbers
+// natively, where our kernels would widen them to float32.
+#pragma once
+
+#include "core/tensor.h"
+#include "ops/conv3d/conv3d.h"
+
+namespace torchops {
+
+// A convolution as aten::convolution describes it.
+struct StockCall {
+  const Tensor &input, &weight;
+  const OptionalTensor& bias;
+  Triple stride, padding, dilation;
+  bool transposed;
+  Triple output_padding;
+  int64_t groups;
+};
+
+bool stock_is_faster(const Conv3d& conv, const Conv3dPlan& plan);
+
+// Returns a tensor with the strides of `result`, which may be `result` itself.
+Tensor run_stock(const StockCall& call, const Tensor& result);
+
+}  // namespace torchops
