@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ class Table:
     ratios: dict[str, float] = field(default_factory=dict)
     verdict: str = ""
     passed: bool = True
+    figures: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each saves one
 
 
 def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Call:

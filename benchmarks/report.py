@@ -51,7 +51,12 @@ def write_results(name: str, machine: str, tables: Sequence[Table]) -> None:
     if compared := [table for table in tables if table.ratios]:
         _plot(compared, DOCS / "images" / f"bench_{name}.png")
         parts.append(f"![Speed ratios of the rows below](images/bench_{name}.png)\n")
-    write_section(name, "\n".join([*parts, *map(markdown, tables)]))
+    for table in tables:
+        parts.append(markdown(table))
+        for image, save in table.figures.items():
+            save(DOCS / "images" / f"{image}.png")
+            parts.append(f"![{table.title}](images/{image}.png)\n")
+    write_section(name, "\n".join(parts))
 
 
 def write_huge_page_results(name: str, tables: Sequence[Table]) -> None:

@@ -112,6 +112,11 @@ class ConvolutionContract(Contract):
     def large_samples(self):
         return map(self.adapt, self.large_layers())
 
+    def cuda_samples(self):
+        # The second has several slabs in its weight's gradient.
+        yield self.adapt(layer(1, 5, 34, (2, 3, 5), 3, padding=1, last=True))
+        yield self.adapt(layer(2, 1, 4, (6, 6, 19), 3, padding=1))
+
     def resized_samples(self):
         return map(self.adapt, self.resized_layers())
 

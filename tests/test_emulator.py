@@ -17,7 +17,9 @@ pytestmark = pytest.mark.skipif(not emulator.AVAILABLE, reason="this build has r
 
 def test_every_op_has_a_cuda_kernel():
     with emulator.running():
-        assert [op for op in emulator.raw_ops() if not op.has_kernel_for_dispatch_key("CUDA")] == []
+        ops = [op for op in emulator.raw_ops() if op.has_kernel_for_dispatch_key("CPU")]
+        lacking = {op.name() for op in ops if not op.has_kernel_for_dispatch_key("CUDA")}
+    assert lacking == {"torchops::_vector_function", "torchops::_matrix_product"}  # CPU probes
 
 
 @pytest.mark.parametrize(

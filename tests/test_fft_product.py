@@ -67,6 +67,9 @@ class TestFftProduct(Contract):
     def large_samples(self):
         return [stacks(*sizes) for sizes in LARGE]
 
+    def cuda_samples(self):
+        return [stacks(3, 35, 19, 33), Sample(a=crandn(2, 17, 18), b=crandn(18, 20))]
+
     def resized_samples(self):
         return [stacks(11, 5, 3, 4), stacks(20, 2, 6, 9), stacks(3, 7, 7, 7)]
 

@@ -3,7 +3,10 @@
 from torchops import nn
 from torchops._native import __version__, build_info
 from torchops.ops.beam import multi_batch_beam, multi_batch_beam_add
+from torchops.ops.conv3d import conv3d, conv3d_input, conv3d_weight, conv_transpose3d
 from torchops.ops.ctc import ctc_loss, ctc_posteriors
+from torchops.ops.fft_conv import fft_conv
+from torchops.ops.fft_product import fft_product, spectral_product
 from torchops.ops.lstm import blstm, lstm
 from torchops.ops.subtensor import (
     advanced_inc_subtensor,
@@ -18,10 +21,17 @@ __all__ = [
     "advanced_subtensor",
     "blstm",
     "build_info",
+    "conv3d",
+    "conv3d_input",
+    "conv3d_weight",
+    "conv_transpose3d",
     "ctc_loss",
     "ctc_posteriors",
+    "fft_conv",
+    "fft_product",
     "lstm",
     "multi_batch_beam",
     "multi_batch_beam_add",
     "nn",
+    "spectral_product",
 ]

@@ -18,7 +18,7 @@ def test_every_op_has_a_cuda_kernel():
     assert torchops.build_info()["cuda"]
     names = [n for n in torch._C._dispatch_get_all_op_names() if n.startswith("torchops::")]
     public = [name for name in names if not name.startswith("torchops::_")]
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key
     assert public
     assert [name for name in public if not has_kernel(name, "CUDA")] == []
 

@@ -99,7 +99,7 @@ def configured(order="shuffled", grid_blocks=5, shared_bytes=99 << 10, discrete_
 def raw_ops():
     names = torch._C._dispatch_get_all_op_names()
     names = [name.removeprefix("torchops::") for name in names if name.startswith("torchops::")]
-    return [getattr(torch.ops.torchops, name).default for name in names if name[0] != "_"]
+    return [getattr(torch.ops.torchops, name).default for name in names]
 
 
 @contextlib.contextmanager

@@ -1,12 +1,19 @@
 """Modules over the ops. Each takes the place of its namesake in ``torch.nn``."""
 
 from torchops.nn.beam import MultiBatchBeam
+from torchops.nn.conv3d import Conv3d, ConvTranspose3d
 from torchops.nn.ctc import CTCLoss
+from torchops.nn.fft_conv import FFTConv1d, FFTConv2d, FFTConv3d
 from torchops.nn.lstm import BLSTM, LSTM
 
 __all__ = [
     "BLSTM",
     "LSTM",
     "CTCLoss",
+    "Conv3d",
+    "ConvTranspose3d",
+    "FFTConv1d",
+    "FFTConv2d",
+    "FFTConv3d",
     "MultiBatchBeam",
 ]

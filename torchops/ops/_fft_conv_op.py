@@ -171,9 +171,9 @@ def _gradients(
     return tuple(found.to(input.dtype) for found in grads)
 
 
-_library.impl("fft_conv", lambda *args: _convolve(None, *args), "CPU")
-_library.impl("fft_conv_forward", _convolve_saving, "CPU")
-_library.impl("fft_conv_backward", _gradients, "CPU")
+_library.impl("fft_conv", lambda *args: _convolve(None, *args), "CompositeExplicitAutograd")
+_library.impl("fft_conv_forward", _convolve_saving, "CompositeExplicitAutograd")
+_library.impl("fft_conv_backward", _gradients, "CompositeExplicitAutograd")
 
 
 def _unsaved(options: Sequence[Any]) -> tuple[Any, ...]:

@@ -29,9 +29,11 @@ class Transform:
 
 
 @lru_cache(maxsize=64)
-def _bases(size: int, taps: int, dilation: int, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def _bases(
+    size: int, taps: int, dilation: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Tensor, Tensor]:
     """The spectra of a kernel's unit impulses as (size, taps), and the way back as (taps, size)."""
-    impulses = torch.zeros(taps, size, dtype=torch.float64, device="cpu")
+    impulses = torch.zeros(taps, size, dtype=torch.float64, device=device)
     impulses[:, ::dilation].diagonal().fill_(1)
     spectra = torch.fft.fft(impulses)
     return spectra.T.to(dtype).contiguous(), (spectra.conj() / size).to(dtype)
@@ -41,24 +43,26 @@ class PrunedTransform(Transform):
     """For kernels that are mostly padding. Their tiles are padded on the last axis only; along each
     other axis, a few taps times their spectra cost less than a transform of all those zeros."""
 
-    def __init__(self, sizes: Sequence[int], axes: Sequence[Axis], dtype: torch.dtype) -> None:
+    def __init__(self, sizes: Sequence[int], axes: Sequence[Axis]) -> None:
         super().__init__(sizes)
         self.taps = [axis.kernel for axis in axes[:-1]]
-        self.bases = [
-            _bases(size, axis.kernel, axis.dilation, dtype)
-            for size, axis in zip(sizes, axes[:-1], strict=False)
-        ]
+        self.dilations = [axis.dilation for axis in axes[:-1]]
+
+    def _bases(self, d: int, like: Tensor) -> tuple[Tensor, Tensor]:
+        return _bases(self.sizes[d], self.taps[d], self.dilations[d], like.dtype, like.device)
 
     def forward(self, tiles: Tensor, spectra: Tensor | None) -> Tensor:
         count, found = len(tiles), torch.fft.rfft(tiles)
         for d in reversed(range(len(self.taps))):
-            found = self._along(d, self.bases[d][0], found, count, spectra if d == 0 else None)
+            found = self._along(
+                d, self._bases(d, found)[0], found, count, spectra if d == 0 else None
+            )
         return found.view(count, -1)
 
     def inverse(self, spectra: Tensor) -> Tensor:
         count = len(spectra)
         for d in range(len(self.taps)):
-            spectra = self._along(d, self.bases[d][1], spectra, count, None)
+            spectra = self._along(d, self._bases(d, spectra)[1], spectra, count, None)
         return torch.fft.irfft(spectra.view(count, *self.taps, -1), self.sizes[-1])
 
     def _along(self, d: int, basis: Tensor, data: Tensor, count: int, out: Tensor | None) -> Tensor:

@@ -64,8 +64,7 @@ class OverlapSave:
         self.problem, self.plan = problem, plan
         plain = of_weight = Transform(plan.sizes)
         if plan.pruned:
-            dtype = torch.promote_types(problem.dtype, torch.float32).to_complex()
-            of_weight = PrunedTransform(plan.sizes, problem.axes, dtype)
+            of_weight = PrunedTransform(plan.sizes, problem.axes)
         self.input = Side(plan.input_grid, plain, inputs)
         self.weight = Side(plan.weight_grid, of_weight, weights)
         self.output = Side(plan.output_grid, plain)

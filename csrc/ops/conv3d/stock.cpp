@@ -30,6 +30,21 @@ struct Hardware {
   }
 };
 
+using torch::stable::detail::from;
+using torch::stable::detail::to;
+
+StableIValue list(const Triple& values) {
+  return from(std::vector<int64_t>(values.begin(), values.end()));
+}
+
+Tensor laid_out_as(const Tensor& output, const Tensor& result) {
+  if (output.strides().equals(result.strides()) && output.scalar_type() == result.scalar_type()) {
+    return output;
+  }
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(result.get(), output.get(), /*non_blocking=*/0));
+  return result;
+}
+
 }  // namespace
 
 bool stock_is_faster(const Conv3d& conv, const Conv3dPlan& plan) {
@@ -48,21 +63,31 @@ bool stock_is_faster(const Conv3d& conv, const Conv3dPlan& plan) {
 }
 
 Tensor run_stock(const StockCall& call, const Tensor& result) {
-  using torch::stable::detail::from;
-  const auto list = [](const Triple& values) {
-    return from(std::vector<int64_t>(values.begin(), values.end()));
-  };
   std::array stack{from(call.input),      from(call.weight),         from(call.bias),
                    list(call.stride),     list(call.padding),        list(call.dilation),
                    from(call.transposed), list(call.output_padding), from(call.groups)};
   TORCH_ERROR_CODE_CHECK(
       torch_call_dispatcher("aten::convolution", "", stack.data(), TORCH_ABI_VERSION));
-  const auto output = torch::stable::detail::to<Tensor>(stack[0]);
-  if (output.strides().equals(result.strides()) && output.scalar_type() == result.scalar_type()) {
-    return output;
-  }
-  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(result.get(), output.get(), /*non_blocking=*/0));
-  return result;
+  return laid_out_as(to<Tensor>(stack[0]), result);
+}
+
+Tensor run_stock_weight_gradient(const StockCall& call, const Tensor& grad_output) {
+  static constexpr bool kOnlyWeight[] = {false, true, false};
+  std::array stack{from(grad_output),
+                   from(call.input),
+                   from(call.weight),
+                   from(std::nullopt),
+                   list(call.stride),
+                   list(call.padding),
+                   list(call.dilation),
+                   from(call.transposed),
+                   list(call.output_padding),
+                   from(call.groups),
+                   from(torch::headeronly::HeaderOnlyArrayRef<bool>(kOnlyWeight))};
+  TORCH_ERROR_CODE_CHECK(
+      torch_call_dispatcher("aten::convolution_backward", "", stack.data(), TORCH_ABI_VERSION));
+  const Tensor grads[] = {to<Tensor>(stack[0]), to<Tensor>(stack[1]), to<Tensor>(stack[2])};
+  return laid_out_as(grads[1], call.weight);
 }
 
 }  // namespace torchops

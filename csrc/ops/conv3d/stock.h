@@ -1,5 +1,5 @@
 // The calls that "auto" hands to PyTorch: wide 16-bit layers on a CPU that multiplies such numbers
-// natively, where our kernels would widen them to float32.
+// natively, where our kernels would widen them to float32; and dense layers on a GPU.
 #pragma once
 
 #include "core/tensor.h"
@@ -21,5 +21,7 @@ bool stock_is_faster(const Conv3d& conv, const Conv3dPlan& plan);
 
 // Returns a tensor with the strides of `result`, which may be `result` itself.
 Tensor run_stock(const StockCall& call, const Tensor& result);
+// The same, where the call's weight is the result.
+Tensor run_stock_weight_gradient(const StockCall& call, const Tensor& grad_output);
 
 }  // namespace torchops

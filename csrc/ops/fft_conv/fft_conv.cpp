@@ -1,78 +1,20 @@
-// The native steps of fft_conv. The op itself is in Python, next to torch.fft.
-#include "ops/fft_conv/fft_conv.h"
-
-#include <vector>
-
-#include "core/tensor.h"
+// The schemas of fft_conv's native steps, and their CPU back end.
+#include "ops/fft_conv/front_end.h"
 
 namespace torchops {
 namespace {
 
-using Numbers = std::vector<int64_t>;
-
-constexpr Checks check("fft_conv");
-
-// `grid` has the first six fields of a TileAxis for each axis of the signal after (batch, channel).
-Tiling checked_tiling(const Tensor& signal, const Numbers& grid, int64_t first, int64_t count) {
-  const int64_t rank = signal.dim() - 2;
-  check(1 <= rank && rank <= 3 && static_cast<int64_t>(grid.size()) == 6 * rank, "the grid ",
-        ShowSizes{grid}, " does not suit a signal of shape ", ShowSizes{signal.sizes()});
-  Tiling tiling{{}, signal.size(1), signal.stride(0), signal.stride(1), first, count};
-  int64_t total = checked_product(check, {signal.size(0), signal.size(1)});
-  for (int64_t d = 0; d < rank; ++d) {
-    const int64_t* n = &grid[6 * d];
-    TileAxis axis{n[0], n[1], n[2], n[3], n[4], n[5], signal.size(2 + d), signal.stride(2 + d)};
-    constexpr int64_t kFar = int64_t{1} << 60;  // sums of a few of these cannot overflow
-    check(axis.count > 0 && axis.spacing > 0 &&
-              checked_product(check, {axis.count - 1, axis.spacing}) < axis.size &&
-              checked_product(check, {axis.tiles, axis.step}) < kFar && 0 <= axis.offset &&
-              axis.offset < kFar && axis.length < kFar,
-          "the grid ", ShowSizes{grid}, " is not valid");
-    total = checked_product(check, {total, axis.tiles});
-    if (axis.count == 1) axis.spacing = 1;
-    tiling.axes[3 - rank + d] = axis;
+struct CpuBackend {
+  template <class T>
+  static void cut(Device, const Tiling& tiling, const T* signal, T* tiles) {
+    TORCHOPS_ON_CPU(cut_tiles<T>)(tiling, signal, tiles);
   }
-  check(first >= 0 && count >= 0 && count <= total - first, "cannot take ", count, " tiles from ",
-        first, " on, of ", total);
-  return tiling;
-}
-
-Numbers tiles_shape(const Numbers& grid, int64_t count) {
-  Numbers shape{count};
-  for (size_t field = 0; field < grid.size(); field += 6) shape.push_back(grid[field]);
-  return shape;
-}
-
-Tensor cut(const Tensor& signal, Numbers grid, int64_t first, int64_t count) {
-  const Tiling tiling = checked_tiling(signal, grid, first, count);
-  return dispatch_wide_float(check, "signal", signal.scalar_type(), [&]<class T>() {
-    Tensor tiles = empty(check, tiles_shape(grid, count), signal.scalar_type());
-    if (count > 0) TORCHOPS_ON_CPU(cut_tiles<T>)(tiling, read<T>(signal), write<T>(tiles));
-    return tiles;
-  });
-}
-
-void paste(const Tensor& signal, const Tensor& tiles, const OptionalTensor& bias, Numbers grid,
-           int64_t first, bool add) {
-  const Tiling tiling = checked_tiling(signal, grid, first, tiles.dim() ? tiles.size(0) : 0);
-  check_shape(check, "tiles", tiles, tiles_shape(grid, tiling.count));
-  check_dtype(check, "tiles", tiles, signal.scalar_type());
-  if (bias) {
-    check_shape(check, "bias", *bias, {tiling.channels});
-    check_dtype(check, "bias", *bias, signal.scalar_type());
-    check(bias->is_contiguous(), "bias must be contiguous");
+  template <class T>
+  static void paste(Device, const Tiling& tiling, const T* tiles, const T* bias, bool add,
+                    T* signal) {
+    TORCHOPS_ON_CPU(paste_tiles<T>)(tiling, tiles, bias, add, signal);
   }
-  if (tiling.count == 0) return;
-  const Tensor dense = contiguous(check, tiles);
-  dispatch_wide_float(check, "signal", signal.scalar_type(), [&]<class T>() {
-    TORCHOPS_ON_CPU(paste_tiles<T>)(tiling, read<T>(dense), read<T>(bias), add, write<T>(signal));
-  });
-}
-
-// Tensor.new_empty, on huge pages when large.
-Tensor new_empty(const Tensor& like, Numbers shape) {
-  return empty(check, shape, like.scalar_type());
-}
+};
 
 }  // namespace
 
@@ -84,10 +26,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def("_new_empty(Tensor like, int[] shape) -> Tensor");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("_cut_tiles", TORCH_BOX(&cut));
-  library.impl("_paste_tiles", TORCH_BOX(&paste));
-  library.impl("_new_empty", TORCH_BOX(&new_empty));
-}
+STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) { tiling::implement<CpuBackend>(library); }
 
 }  // namespace torchops
