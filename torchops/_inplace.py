@@ -20,7 +20,7 @@ from torchops._autograd import (
     _library,
     _transforms_active,
 )
-from torchops._native import ops
+from torchops._native import cuda_obstacle, ops, refuse_cuda
 
 _increment_version = torch._C._increment_version
 
@@ -91,4 +91,6 @@ def wire_inplace(function: type[NativeFunction]) -> Callable[..., Tensor]:
     _library.impl(op, through_copy, "FuncTorchDynamicLayerFrontMode")
     _library.impl(op, through_copy, "Batched")
     torch.library.register_fake(op, lambda *args: None, lib=_library)
+    if cuda_obstacle and torch.version.cuda:
+        _library.impl(op, refuse_cuda, "CUDA")
     return call

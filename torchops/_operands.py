@@ -27,9 +27,11 @@ def as_indices(op: str, name: str, value: Discrete) -> Tensor:
 
 def as_operand(op: str, name: str, value: Operand, like: Tensor) -> Tensor:
     """A number or a tensor in the dtype of `like`, unless that would drop a fraction or an
-    imaginary part."""
+    imaginary part. As in PyTorch, a CPU tensor with no axes may go with any device."""
     dtype = like.dtype
     if isinstance(value, Tensor):
+        if not like.is_cpu and value.is_cpu and value.dim() == 0:
+            value = value.to(like.device, non_blocking=True)
         if value.dtype == dtype:
             return value
         if not torch.can_cast(value.dtype, dtype):
@@ -48,8 +50,13 @@ def as_operand(op: str, name: str, value: Operand, like: Tensor) -> Tensor:
 
 
 def expanded_zeros(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """Zeros that take no memory. The kernels start a result from them with a bare memset."""
+    """Zeros that take no memory. The CPU kernels start a result from them with a memset."""
     return like.new_zeros(()).expand(shape)
+
+
+def zero_tangent(ctx: Any, shape: Sequence[int] = ()) -> Tensor:
+    """The same in `ctx.dtype` on `ctx.device`: the saved indices may be on another."""
+    return torch.zeros((), dtype=ctx.dtype, device=ctx.device).expand(shape)
 
 
 def batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:

@@ -22,6 +22,7 @@ from torchops._operands import (
     batch_first,
     batch_first_at_rank,
     expanded_zeros,
+    zero_tangent,
 )
 
 WRAP_MODES = ("wrap_around", "pad")
@@ -43,7 +44,7 @@ class Beam(NativeFunction):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         array, left, right, starts, lengths, *ctx.options = inputs
-        ctx.shape, ctx.dtype = array.shape, array.dtype
+        ctx.shape, ctx.dtype, ctx.device = array.shape, array.dtype, array.device
         ctx.pad_shapes = [None if pad is None else pad.shape for pad in (left, right)]
         save(ctx, starts, lengths)
 
@@ -66,7 +67,7 @@ class Beam(NativeFunction):
     def jvp(ctx: Any, array: Tensor | None, *rest: Any) -> Tensor:  # type: ignore[override]
         starts, lengths = primals(ctx)
         if array is None:
-            array = starts.new_zeros((), dtype=ctx.dtype).expand(ctx.shape)
+            array = zero_tangent(ctx, ctx.shape)
         return _beam(array, *rest[:2], starts, lengths, *ctx.options)
 
     @classmethod
@@ -93,7 +94,7 @@ class BeamAdd(NativeFunction):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         array, beam, starts, lengths, *ctx.options = inputs
-        ctx.shapes, ctx.dtype = (array.shape, beam.shape), array.dtype
+        ctx.shapes, ctx.dtype, ctx.device = (array.shape, beam.shape), array.dtype, array.device
         save(ctx, starts, lengths)
 
     @staticmethod
@@ -107,9 +108,8 @@ class BeamAdd(NativeFunction):
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
         starts, lengths = primals(ctx)
-        zero = starts.new_zeros((), dtype=ctx.dtype)
         pairs = zip(tangents[:2], ctx.shapes, strict=True)
-        array, beam = (zero.expand(shape) if t is None else t for t, shape in pairs)
+        array, beam = (zero_tangent(ctx, shape) if t is None else t for t, shape in pairs)
         return _add(array, beam, starts, lengths, *ctx.options)
 
     @classmethod
@@ -134,7 +134,7 @@ class PadSum(NativeFunction):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         beam, starts, lengths, *ctx.options = inputs
-        ctx.shape, ctx.dtype = beam.shape, beam.dtype
+        ctx.shape, ctx.dtype, ctx.device = beam.shape, beam.dtype, beam.device
         save(ctx, starts, lengths)
 
     @staticmethod
@@ -151,7 +151,7 @@ class PadSum(NativeFunction):
     def jvp(ctx: Any, beam: Tensor | None, *_: Any) -> Tensor:  # type: ignore[override]
         starts, lengths = primals(ctx)
         if beam is None:
-            return starts.new_zeros(ctx.options[1], dtype=ctx.dtype)
+            return zero_tangent(ctx, ctx.options[1]).clone()
         return _pad_sum(beam, starts, lengths, *ctx.options)
 
     @classmethod

@@ -20,6 +20,7 @@ from torchops._operands import (
     batch_first,
     batch_first_at_rank,
     expanded_zeros,
+    zero_tangent,
 )
 
 ROUNDINGS = ("exact", "trunc", "floor", "nearest")
@@ -36,7 +37,7 @@ class Take(NativeFunction):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         x, indices, *ctx.options = inputs
-        ctx.shape, ctx.dtype = x.shape, x.dtype
+        ctx.shape, ctx.dtype, ctx.device = x.shape, x.dtype, x.device
         save(ctx, indices)
 
     @staticmethod
@@ -47,8 +48,11 @@ class Take(NativeFunction):
             grad = None
         elif sparse_grad:
             rows = _rows(indices.detach(), ctx.shape[0], rounding).view(1, indices.numel())
+            rows = rows.to(grad.device, non_blocking=True)
             values = grad.reshape(indices.numel(), *ctx.shape[1:])
-            grad = torch.sparse_coo_tensor(rows, values, ctx.shape, check_invariants=False)
+            grad = torch.sparse_coo_tensor(
+                rows, values, ctx.shape, device=grad.device, check_invariants=False
+            )
         else:
             adjoint = _set if last_only else _inc
             grad = adjoint(expanded_zeros(grad, ctx.shape), grad, indices, dim, rounding)
@@ -58,7 +62,7 @@ class Take(NativeFunction):
     def jvp(ctx: Any, tangent: Tensor | None, *_: Any) -> Tensor:  # type: ignore[override]
         (indices,) = primals(ctx)
         if tangent is None:
-            tangent = indices.new_zeros((), dtype=ctx.dtype).expand(ctx.shape)
+            tangent = zero_tangent(ctx, ctx.shape)
         return _take(tangent, indices, *ctx.options)
 
     @classmethod
@@ -100,7 +104,8 @@ class Update(NativeFunction):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         x, values, indices, *ctx.options = inputs
-        ctx.shape, ctx.dtype, ctx.values_shape = x.shape, x.dtype, values.shape
+        ctx.shape, ctx.dtype, ctx.device = x.shape, x.dtype, x.device
+        ctx.values_shape = values.shape
         save(ctx, indices)
 
     @classmethod
@@ -119,9 +124,8 @@ class Update(NativeFunction):
     @classmethod
     def jvp(cls, ctx: Any, x: Tensor | None, values: Tensor | None, *_: Any) -> Tensor:  # type: ignore[override]
         (indices,) = primals(ctx)
-        zero = indices.new_zeros((), dtype=ctx.dtype)
-        x = zero.expand(ctx.shape) if x is None else x
-        return cls.update(x, zero if values is None else values, indices, *ctx.options)
+        x = zero_tangent(ctx, ctx.shape) if x is None else x
+        return cls.update(x, zero_tangent(ctx) if values is None else values, indices, *ctx.options)
 
     @classmethod
     def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
