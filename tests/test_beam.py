@@ -3,13 +3,14 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from strategies import OTHER_DTYPES, broadcastable, strided, whole_numbers
 
+import emulator
 import torchops
 from contract import Contract
-from sample import Sample, assert_close, assert_same_bits, golden_cases, randn
+from sample import FLOAT_DTYPES, Sample, assert_close, assert_same_bits, golden_cases, randn
 from torchops import multi_batch_beam, multi_batch_beam_add
 from torchops.reference import beam as reference
 
@@ -63,6 +64,15 @@ class BeamContract(Contract):
             yield self.call((1, 300, 200), 700, mode, 1, 0)
             yield self.call((3, 1, 30000), 5, mode)
 
+    def cuda_samples(self):
+        for mode in MODES:
+            yield self.call((9, 5, 24), 40, mode)
+            yield self.call((8, 3, 12), 16, mode, 2, 1)
+        sample = self.call((5, 9, 8), 600)  # a scalar pad's sum has three levels
+        yield (
+            sample.but(pad_left=randn(), pad_right=randn(9, 1)) if "pad_left" in sample else sample
+        )
+
     def resized_samples(self):
         return self.call((7, 3, 4), 5), self.call((12, 2, 17), 5), self.call((3, 6, 2), 5)
 
@@ -105,10 +115,11 @@ class BeamContract(Contract):
         yield good.but(pad_right=None), TypeError, "pad_right must be a tensor or a number"
 
     @pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
-    def test_other_dtypes(self, isa, dtype):
-        for sample in self.small_samples():
+    def test_other_dtypes(self, device, isa, dtype):
+        for sample in [*self.small_samples(), self.call((4, 3, 16), 6)]:
             sample = sample.map(lambda t: whole_numbers(*t.shape, dtype=dtype), self.differentiable)
-            assert_same_bits(self.op(**sample), self.reference(**sample), sample)
+            expected, sample = self.reference(**sample), sample.map(lambda t: t.to(device))
+            assert_same_bits(self.op(**sample).cpu(), expected, sample)
             if dtype.is_complex:
                 self.check(sample)
 
@@ -126,9 +137,10 @@ class TestBeamAdd(BeamContract):
 
 
 @pytest.mark.parametrize("suite", [TestBeam(), TestBeamAdd()], ids=lambda s: s.op.__name__)
-@settings(max_examples=150)
+@pytest.mark.emulated
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
-def test_any_rank_axes_strides_and_mode(suite, data):
+def test_any_rank_axes_strides_and_mode(suite, device, data):
     shape = data.draw(st.lists(st.sampled_from([1, 2, 3, 5, 17]), min_size=2, max_size=4))
     axes = data.draw(st.permutations(range(len(shape))))[:2]
     width = data.draw(st.integers(0, 20))
@@ -138,11 +150,13 @@ def test_any_rank_axes_strides_and_mode(suite, data):
         sample.update(pad_left=data.draw(pads), pad_right=data.draw(pads))
     fraction = data.draw(st.sampled_from([0, 0.3, 0.5, -0.5]))
     sample["start_idxs"] = sample["start_idxs"] + fraction
-    suite.check(sample.map(lambda tensor: data.draw(strided(tensor))))
+    suite.check(sample.map(lambda tensor: data.draw(strided(tensor.to(device)))))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("case", golden_cases("beam"), ids=lambda case: case["note"])
-def test_results_of_the_theano_op(case):
+def test_results_of_the_theano_op(device, case):
+    case = Sample(case).map(lambda t: t.detach().to(device))
     names = [name for name in TestBeam.differentiable if f"cpu_grad_{name}" in case]
     inputs = [case[name].requires_grad_() for name in names]
     order = "array start_idxs batch_lens beam_width wrap_mode pad_left pad_right idx_dim batch_dim"
@@ -158,32 +172,32 @@ def rows_and_gradient(length, start, width, *options):
     return beam.flatten().tolist(), torch.autograd.grad(beam.sum(), array)[0].flatten().tolist()
 
 
-def test_both_passes_round_half_to_even():
+def test_both_passes_round_half_to_even(everywhere):
     for start in (1.6, 1.5, 2.5):
         assert rows_and_gradient(4, start, 1) == ([2], [0, 0, 1, 0])
     for width in (1.5, 2.5, torch.tensor(2.4, requires_grad=True)):
         assert rows_and_gradient(4, 0, width) == ([0, 1], [1, 1, 0, 0])
 
 
-def test_gradients_of_repeated_rows_add_up():
+def test_gradients_of_repeated_rows_add_up(everywhere):
     assert rows_and_gradient(3, 0, 7) == ([0, 1, 2, 0, 1, 2, 0], [3, 2, 2])
     ones = torch.ones(1000, 1, dtype=torch.bfloat16)
     assert multi_batch_beam_add(ones[:1] * 0, ones, [0], [1]).item() == 1000
 
 
 @pytest.mark.parametrize("start", [2**63 - 1, 2**63 - 3, -(2**63), 1 - 2**63, -(2.0**63), 2.0**62])
-def test_starts_at_the_ends_of_int64(start):
+def test_starts_at_the_ends_of_int64(everywhere, start):
     assert rows_and_gradient(5, start, 5) == ([(int(start) + j) % 5 for j in range(5)], [1] * 5)
     assert rows_and_gradient(5, start, 4, "pad", -1, 9) == ([9 if start > 0 else -1] * 4, [0] * 5)
 
 
-def test_pads_get_no_gradient_when_wrapping():
+def test_pads_get_no_gradient_when_wrapping(everywhere):
     array, pad = randn(3, 1).requires_grad_(), randn().requires_grad_()
     multi_batch_beam(array, [-1], [3], 5, pad_left=pad, pad_right=pad).sum().backward()
     assert pad.grad is None
 
 
-def test_module_learns_parameters_and_keeps_buffers():
+def test_module_learns_parameters_and_keeps_buffers(everywhere):
     module = torchops.nn.MultiBatchBeam(4, "pad", torch.nn.Parameter(torch.ones(2)), torch.ones(2))
     assert list(module.state_dict()) == ["pad_left", "pad_right"]
     beam = module(torch.zeros(3, 1, 2, dtype=torch.bfloat16), [-3], [3])
@@ -203,7 +217,7 @@ def test_width_may_follow_a_dynamic_shape():
             assert_same_bits(compiled(*args), whole(*args))
 
 
-def test_raw_ops_refuse_bad_arguments():
+def test_raw_ops_refuse_bad_arguments(everywhere):
     raw, array, windows = torch.ops.torchops, torch.zeros(3, 1), (torch.tensor([1]),) * 2
     for call in (
         lambda: raw.multi_batch_beam(array, None, None, *windows, -1, True, 0, 1),
@@ -215,3 +229,34 @@ def test_raw_ops_refuse_bad_arguments():
     ):
         with pytest.raises((ValueError, IndexError), match=r"torchops\.multi_batch_beam"):
             call()
+
+
+@pytest.mark.parametrize("pad", [-1.5, 0])
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+def test_a_number_pads_whole_vectors(everywhere, dtype, pad):
+    array = torch.ones(1, 1, 16, dtype=dtype)
+    beam = multi_batch_beam(array, [-1], [1], 3, "pad", pad, torch.tensor(2, device="cpu"))
+    assert beam[:, 0].tolist() == [[pad] * 16, [1] * 16, [2] * 16]
+
+
+@pytest.mark.skipif(not emulator.AVAILABLE, reason="a failed assertion disables a real GPU")
+@pytest.mark.parametrize(
+    ("start", "length", "message"),
+    [
+        ([0], [4], "within its axis"),
+        ([0], [-1], "within its axis"),
+        ([0], [0], "cannot wrap around"),
+        ([0], [math.inf], "must be finite"),
+        ([math.nan], [1], "must be finite"),
+        ([2.0**63], [1], "fit in int64"),
+        (torch.tensor([2**63], dtype=torch.uint64), [1], "fit in int64"),
+    ],
+)
+def test_kernels_assert_on_windows_that_the_host_cannot_see(start, length, message):
+    array = torch.zeros(3, 1)
+    with emulator.running(discrete_on_host=False):
+        with pytest.raises(RuntimeError, match=message):
+            multi_batch_beam(array, start, length, 2)
+        with pytest.raises(RuntimeError, match=message):
+            multi_batch_beam_add(array, torch.ones(2, 1), start, length, inplace=True)
+    assert not array.any()

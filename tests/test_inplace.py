@@ -21,8 +21,8 @@ def op(request):
 
 
 @pytest.fixture
-def args():
-    return randn(4, 3), randn(3, 3), torch.tensor([1.0, 3.0, 1.0])
+def args(device):
+    return tuple(t.to(device) for t in (randn(4, 3), randn(3, 3), torch.tensor([1.0, 3.0, 1.0])))
 
 
 class OnView(torch.nn.Module):
@@ -49,6 +49,7 @@ def derivatives(function, x, values, indices):
 
 
 @pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.emulated
 def test_changes_and_returns_the_target_without_a_copy(op, args, recorded):
     x, values, indices = args
     expected, saved = op(*args), x * randn().requires_grad_()
@@ -60,6 +61,7 @@ def test_changes_and_returns_the_target_without_a_copy(op, args, recorded):
         saved.sum().backward()
 
 
+@pytest.mark.emulated
 def test_derivatives_through_a_view(op, args):
     function = partial(OnView(op), indices=args[2])
     inputs = [tensor.requires_grad_() for tensor in args[:2]]
@@ -120,6 +122,7 @@ def test_a_leaf_may_change_when_nothing_is_recorded(op, args, mode):
 
 
 @pytest.mark.parametrize("recorded", [False, True])
+@pytest.mark.emulated
 def test_a_bad_index_changes_nothing(op, args, recorded):
     x = args[0].clone()
     with pytest.raises(ValueError, match=r"\[2\] must be finite"):
@@ -128,18 +131,21 @@ def test_a_bad_index_changes_nothing(op, args, recorded):
     assert (x._version, x.grad_fn) == (0, None)
 
 
-def test_inputs_may_be_part_of_the_target(op):
+@pytest.mark.emulated
+def test_inputs_may_be_part_of_the_target(op, device):
     def run(inplace, leaf):
         x = leaf * 1
         result = op(x, x[:3], x[1] if inplace else x[1].clone(), inplace=inplace)
         return result, leaf.requires_grad and torch.autograd.grad(result.sin().sum(), leaf)
 
     for recorded in (False, True):
-        leaf = torch.tensor([[0.0, 0, 3], [1, 2, 1], [3, 0, 2], [2, 2, 2]], requires_grad=recorded)
+        leaf = torch.tensor([[0.0, 0, 3], [1, 2, 1], [3, 0, 2], [2, 2, 2]], device=device)
+        leaf.requires_grad_(recorded)
         assert_close(run(True, leaf), run(False, leaf))
 
 
 @pytest.mark.parametrize("strides", [(0, 1), (2, 1), (1, 1)])
+@pytest.mark.emulated
 def test_a_target_that_overlaps_itself_is_refused(op, args, strides):
     with pytest.raises(ValueError, match="elements may overlap"):
         op(args[0].as_strided((4, 3), strides), *args[1:], inplace=True)

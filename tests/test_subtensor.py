@@ -2,10 +2,11 @@ import math
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from strategies import OTHER_DTYPES, broadcastable, strided, whole_numbers
 
+import emulator
 import torchops
 from contract import Contract
 from sample import Sample, assert_close, assert_same_bits, golden_cases, randn, threads
@@ -54,6 +55,12 @@ class SubtensorContract(Contract):
         yield self.call((3, 40000), (4,))
         yield self.call((70, 90, 3), (400,), dim=1)
 
+    def cuda_samples(self):
+        yield self.call((300, 8), (700,))  # two passes of the sort, over three chunks
+        yield self.call((5, 4), (9000,), crowded=0.95)  # a segment with three levels of sums
+        yield self.call((70000,), (300,), crowded=0.2)  # too many rows for set's table
+        yield self.call((3, 1, 8), (16, 16), dim=1)  # nothing to sort
+
     def resized_samples(self):
         return self.call((7, 3), (5,)), self.call((4, 17), (9,)), self.call((30, 2), (40,))
 
@@ -94,18 +101,26 @@ class SubtensorContract(Contract):
             yield good.but(dim=1, indices=[0], sparse_grad=True), ValueError, "needs dim=0"
 
     @pytest.mark.parametrize("dtype", OTHER_DTYPES, ids=str)
-    def test_other_dtypes(self, isa, dtype):
-        for sample in [*self.small_samples(), self.call((9, 3), (30000,)), self.call((9,), (5,))]:
+    def test_other_dtypes(self, device, isa, dtype):
+        others = self.call((9, 3), (30000,)), self.call((9,), (5,)), self.call((4, 16), (7,))
+        for sample in [*self.small_samples(), *others]:
             sample = sample.map(lambda t: whole_numbers(*t.shape, dtype=dtype), self.differentiable)
-            assert_same_bits(self.op(**sample), self.reference(**sample), sample)
+            expected, sample = self.reference(**sample), sample.map(lambda t: t.to(device))
+            assert_same_bits(self.op(**sample).cpu(), expected, sample)
 
-    def test_complex_gradients(self):
-        sample = self.first_sample("cpu").map(lambda t: (t * (1 + 2j)).conj(), self.differentiable)
+    @pytest.mark.emulated
+    def test_complex_gradients(self, device):
+        sample = self.first_sample(device).map(lambda t: (t * (1 + 2j)).conj(), self.differentiable)
         self.check(sample)
 
     def test_large_16_bit_sums_round_once(self):
         for sample in self.large_samples():
             self.check(self.convert(sample, torch.bfloat16, "cpu"))
+
+    @pytest.mark.cuda_only
+    def test_16_bit_sums_round_once_on_a_gpu(self, device):
+        for sample in self.cuda_samples():
+            self.check(self.convert(sample, torch.bfloat16, device))
 
 
 class TestTake(SubtensorContract):
@@ -125,9 +140,10 @@ class TestSet(SubtensorContract):
 
 
 @pytest.mark.parametrize("suite", [TestTake(), TestInc(), TestSet()], ids=lambda s: s.op.__name__)
-@settings(max_examples=150)
+@pytest.mark.emulated
+@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
-def test_any_rank_axis_and_strides(suite, data):
+def test_any_rank_axis_and_strides(suite, device, data):
     sizes = st.sampled_from([1, 2, 3, 5, 17])
     shape = data.draw(st.lists(sizes, min_size=1, max_size=4))
     index_shape = data.draw(st.lists(sizes, max_size=2))
@@ -136,11 +152,13 @@ def test_any_rank_axis_and_strides(suite, data):
         sample["values"] = data.draw(broadcastable(sample["values"].shape))
     dtype = data.draw(st.sampled_from([torch.int8, torch.int64, torch.half, torch.double]))
     sample["indices"] = sample["indices"].to(dtype)
-    suite.check(sample.map(lambda tensor: data.draw(strided(tensor))))
+    suite.check(sample.map(lambda tensor: data.draw(strided(tensor.to(device)))))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("case", golden_cases("subtensor"), ids=lambda case: case["note"])
-def test_results_of_the_theano_ops(case):
+def test_results_of_the_theano_ops(device, case):
+    case = Sample(case).map(lambda t: t.detach().to(device))
     name = "advanced_subtensor" if case["op"] == "take" else f"advanced_{case['op']}_subtensor"
     inputs = {key: case[key].requires_grad_() for key in ("x", "y") if key in case}
 
@@ -155,15 +173,15 @@ def test_results_of_the_theano_ops(case):
 
 @pytest.mark.parametrize("rounding", ["trunc", "floor", "nearest"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16], ids=str)
-def test_both_passes_round_alike(isa, rounding, dtype):
+def test_both_passes_round_alike(device, isa, rounding, dtype):
     quarters = torch.arange(-16, 17, dtype=dtype) / 4
     indices = torch.cat([quarters.nextafter(quarters + step) for step in (-1, 0, 1)])
     sample = Sample(x=randn(6, 2), indices=indices, rounding=rounding)
-    TestTake().check(sample)
+    TestTake().check(sample.map(lambda t: t.to(device)))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-def test_long_runs_of_float_indices(isa, dtype):
+def test_long_runs_of_float_indices(everywhere, dtype):
     x, indices = randn(200), torch.randint(-200, 200, (1100,)).to(dtype)
     assert_same_bits(take(x, indices), x[indices.long()])
     indices[600] = -0.5
@@ -171,7 +189,7 @@ def test_long_runs_of_float_indices(isa, dtype):
     for bad in (0.5, 200, -201, math.nan, math.inf, -math.inf):
         indices[600] = bad
         with pytest.raises((ValueError, IndexError), match=r"indices\[600\]"):
-            take(x, indices)
+            take(x, indices.cpu())
 
 
 def test_the_first_bad_index_is_named_at_any_thread_count():
@@ -180,14 +198,14 @@ def test_the_first_bad_index_is_named_at_any_thread_count():
         take(torch.zeros(3), indices)
 
 
-def test_set_keeps_the_last_repeat_and_only_it_gets_a_gradient():
+def test_set_keeps_the_last_repeat_and_only_it_gets_a_gradient(everywhere):
     values = torch.tensor([[1.0], [2.0]], requires_grad=True)
     result = overwrite(torch.zeros(1, 1), values, [0, 0])
     assert result.item() == 2
     assert torch.autograd.grad(result, values)[0].tolist() == [[0], [1]]
 
 
-def test_a_thousand_bfloat16_ones_add_up():
+def test_a_thousand_bfloat16_ones_add_up(everywhere):
     assert inc(torch.zeros(1, dtype=torch.bfloat16), 1, [0] * 1000).item() == 1000
 
 
@@ -204,16 +222,17 @@ def test_crowded_sums_and_scalar_gradients_have_the_same_bits_in_every_run():
         assert_same_bits(run(count), run(1))
 
 
-def test_tangents_of_indices_count_for_nothing():
+def test_tangents_of_indices_count_for_nothing(everywhere):
     x = randn(4, 2)
     for function in (lambda i: take(x, i), lambda i: inc(x, 1, i), lambda i: overwrite(x, 1, i)):
         result, tangent = torch.func.jvp(function, (torch.tensor([1.0, 3]),), (torch.ones(2),))
         assert torch.equal(tangent, torch.zeros_like(result))
 
 
+@pytest.mark.emulated
 @pytest.mark.parametrize("compiled", [False, True])
-def test_sparse_gradient_trains_with_sparse_adam(compiled):
-    table = torch.nn.Parameter(torch.randn(6, 3))
+def test_sparse_gradient_trains_with_sparse_adam(device, compiled):
+    table = torch.nn.Parameter(torch.randn(6, 3, device=device))
     before, indices = table.detach().clone(), torch.tensor([[4.2, -2], [0.9, 4]])
 
     def loss(sparse):
@@ -226,7 +245,7 @@ def test_sparse_gradient_trains_with_sparse_adam(compiled):
     assert (table != before).any(1).nonzero().flatten().tolist() == [1, 4]
 
 
-def test_sparse_gradient_is_differentiable():
+def test_sparse_gradient_is_differentiable(everywhere):
     x = randn(5, 2).requires_grad_()
 
     def second_order(sparse):
@@ -237,8 +256,8 @@ def test_sparse_gradient_is_differentiable():
     assert_close(second_order(True), second_order(False))
 
 
-def test_raw_ops_refuse_bad_arguments():
-    raw, x, indices = torch.ops.torchops, torch.zeros(3, 2), torch.tensor([0])
+def test_raw_ops_refuse_bad_arguments(everywhere):
+    raw, x, indices = torch.ops.torchops, torch.zeros(3, 2), torch.tensor([0], device="cpu")
     for call in (
         lambda: raw.advanced_subtensor(x, indices, -1, 0, False, False),
         lambda: raw.advanced_subtensor(x, indices, 0, 4, False, False),
@@ -249,3 +268,30 @@ def test_raw_ops_refuse_bad_arguments():
     ):
         with pytest.raises((ValueError, IndexError), match=r"torchops\.advanced"):
             call()
+
+
+@pytest.mark.skipif(not emulator.AVAILABLE, reason="a failed assertion disables a real GPU")
+@pytest.mark.parametrize("bad", [3, -4, -(2**63), 0.5, 1e300, math.nan, -math.inf])
+def test_kernels_assert_on_indices_that_the_host_cannot_see(bad):
+    x, indices = torch.zeros(3, 2), [0, bad]
+    for call in (
+        lambda: take(x, indices),
+        lambda: take(x[:, :0], indices),
+        lambda: take(x[:0], indices),
+        lambda: inc(x, 1, indices, inplace=True),
+        lambda: overwrite(x, 1, indices, inplace=True),
+    ):
+        with (
+            emulator.running(discrete_on_host=False),
+            pytest.raises(RuntimeError, match="in range"),
+        ):
+            call()
+    assert not x.any()
+
+
+def test_results_follow_the_operand_and_not_the_indices():
+    """The meta device stands in for a GPU."""
+    x, indices = torch.zeros(3, 2, device="meta"), torch.tensor([1.0])
+    assert inc(x, torch.tensor(2.0), indices).is_meta
+    for function in (lambda i: take(x, i), lambda i: overwrite(x, 1, i)):
+        assert torch.func.jvp(function, (indices,), (indices,))[1].is_meta

@@ -58,15 +58,28 @@ bool is_expanded_zero(const Tensor& tensor) {
          std::all_of(read<char>(tensor), read<char>(tensor) + tensor.element_size(), is_zero);
 }
 
-Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype) {
-  Tensor result = empty(check, sizes, dtype);
-  char* to = write<char>(result);
-  cpu::parallel_for(byte_count(result), kBytesPerThread,
+void clear(const Tensor& dense) {
+  if (!dense.is_cpu()) {
+    TORCH_ERROR_CODE_CHECK(aoti_torch_zero_(dense.get()));
+    return;
+  }
+  char* to = write<char>(dense);
+  cpu::parallel_for(byte_count(dense), kBytesPerThread,
                     [&](int64_t begin, int64_t end) { std::memset(to + begin, 0, end - begin); });
+}
+
+Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype, Device device) {
+  Tensor result = empty(check, sizes, dtype, device);
+  clear(result);
   return result;
 }
 
 Tensor fresh_copy(const Checks& check, const Tensor& tensor) {
+  if (!tensor.is_cpu()) {
+    Tensor copy = empty(check, tensor.sizes(), tensor.scalar_type(), device_of(tensor));
+    TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/1));
+    return copy;
+  }
   if (tensor.numel() == 0 || is_expanded_zero(tensor)) {
     return zeros(check, tensor.sizes(), tensor.scalar_type());
   }
@@ -97,7 +110,8 @@ void check_no_self_overlap(const Checks& check, const char* name, const Tensor& 
 }
 
 Tensor apart_from(const Checks& check, const Tensor& input, const Tensor& target) {
-  if (input.numel() == 0 || target.numel() == 0) return input;
+  if (input.numel() == 0 || target.numel() == 0 || device_of(input) != device_of(target))
+    return input;
   const auto [input_begin, input_end] = address_range(input);
   const auto [target_begin, target_end] = address_range(target);
   return input_begin < target_end && target_begin < input_end ? fresh_copy(check, input) : input;

@@ -25,12 +25,16 @@ struct View {
 
 void check_axis(const Checks& check, const char* name, int64_t axis, int64_t rank);
 
-// Whether all the elements are one zero, which is how the backward passes start a gradient.
+// Whether all the elements are one zero, which is how the backward passes start a gradient. Reads
+// the tensor, which must be on the CPU.
 bool is_expanded_zero(const Tensor& tensor);
 
-// A contiguous copy in fresh memory.
+// A contiguous copy in fresh memory on the same device.
 Tensor fresh_copy(const Checks& check, const Tensor& tensor);
-Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype);
+Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype, Device device = Device::kCpu);
+
+// Fills a contiguous tensor with zeros.
+void clear(const Tensor& dense);
 
 // Refuses a target of an in-place op in which two elements may share an address.
 void check_no_self_overlap(const Checks& check, const char* name, const Tensor& target);

@@ -28,10 +28,3 @@ void clear_sums(T* sums, int64_t count) {
 }
 
 }  // namespace torchops::TORCHOPS_TARGET
-
-// clang-format off
-// Applies a macro to each type that `dispatch_summand` gives.
-#define TORCHOPS_FOR_EACH_SUMMAND(apply)                                            \
-  apply(float) apply(double) apply(BFloat16) apply(Half) apply(bool) apply(uint8_t) \
-  apply(uint16_t) apply(uint32_t) apply(uint64_t)
-// clang-format on

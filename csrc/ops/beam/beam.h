@@ -3,18 +3,9 @@
 
 #include "core/strided.h"
 #include "cpu/isa.h"
+#include "ops/beam/window.h"
 
 namespace torchops {
-
-// Steps [0, left) of a sequence's beam are left padding and steps from `right` on are right
-// padding. Step j in between is row (first_row + j - left) mod length, which covers both modes.
-struct Window {
-  int64_t left, right, first_row, length;
-
-  int64_t row(int64_t step) const {
-    return (static_cast<uint64_t>(first_row) + (step - left)) % length;
-  }
-};
 
 // A target and a source, each seen as (steps or rows, batch, slice). Neither is empty.
 struct BeamTransfer {
