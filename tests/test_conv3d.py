@@ -10,7 +10,7 @@ import torchops
 from benchmarks.measure import peak_memory
 from contract_pytorch import RawCalls
 from examples import unet3d
-from sample import assert_close, golden_cases, randn, threads
+from sample import assert_close, assert_same_bits, golden_cases, randn, threads
 from torchops.reference import conv3d as reference
 
 LAST = torch.channels_last_3d
@@ -276,6 +276,21 @@ class TestHardCases:
         with threads(1):
             call()
             assert not peak_memory(call) > 2 * input.nbytes + 8e6
+
+    @pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 24)])
+    def test_same_bits_in_both_memory_formats(self, stride, groups):
+        tensors = torch.randn(2, 24, 9, 14, 19), torch.randn(24, 24 // groups, 3, 3, 3)
+        results = [
+            with_gradients(
+                torchops.conv3d,
+                *(tensor.to(memory_format=layout) for tensor in tensors),
+                torch.ones(24),
+                stride=stride,
+                groups=groups,
+            )
+            for layout in FORMATS
+        ]
+        assert_same_bits(*results)
 
     @pytest.mark.parametrize("algorithm", ["auto", "depthwise", "winograd"])
     def test_empty_sums_give_the_bias(self, algorithm):

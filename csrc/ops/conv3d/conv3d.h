@@ -45,10 +45,10 @@ struct Volume {
   }
 };
 
-// In each group, with x = o * stride + t * dilation - padding along each axis,
-//   target[n, k, o] = bias[k] + sum over c, t of source[n, c, x] weight[c, k, t], or if transposed
-//   target[n, k, x] = bias[k] + sum over c and the (o, t) that give x of source[n, c, o] weight[c,
-//   k, t].
+// In each group, with x = o * stride + t * dilation - padding along each axis, every c, o and t
+// adds
+//   source[n, c, x] weight[c, k, t] to target[n, k, o], or if `transposed`
+//   source[n, c, o] weight[c, k, t] to target[n, k, x],   which starts at bias[k].
 // The source is zero outside its bounds, so any sizes are safe. The three arrays do not overlap.
 struct Conv3d {
   Volume source;  // (batch, groups * sources, ...)

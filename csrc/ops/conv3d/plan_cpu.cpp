@@ -1,7 +1,10 @@
-// Picks the algorithm with the fewest estimated cycles. A plan decides the bits of the result, so
-// it depends on the geometry and the instruction set alone: never on threads or memory formats.
-#include "ops/conv3d/direct.h"
-#include "ops/conv3d/winograd.h"
+// Picks the algorithm with the fewest estimated cycles, and runs it. A plan decides the bits of the
+// result, so it depends on the geometry and the instruction set: never on threads or memory
+// formats.
+#include "ops/conv3d/direct_target.h"
+#include "ops/conv3d/direct_weight.h"
+#include "ops/conv3d/winograd_target.h"
+#include "ops/conv3d/winograd_weight.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -64,8 +67,8 @@ Conv3dPlan best_winograd(const Conv3d& conv, Conv3dResult result) {
       tile[axis] = taps == 1 ? 1 : taps == 3 && choice >> axis & 1 ? 4 : 2;
     }
     const double cycles = kWinogradSetupCycles + (result == Conv3dResult::kTarget
-                                                      ? winograd_target_cycles<T>(conv, tile)
-                                                      : winograd_weight_cycles<T>(conv, tile));
+                                                      ? winograd_target::cycles<T>(conv, tile)
+                                                      : winograd_weight::cycles<T>(conv, tile));
     if (choice == 0 || cycles < best.cycles) {
       best = {.algorithm = Conv3dAlgorithm::kWinograd, .tile = tile, .cycles = cycles};
     }
@@ -100,13 +103,14 @@ void run_conv3d(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan)
   const int64_t threads = cpu::threads_for(std::min(plan.cycles, 1e15), kCyclesPerThread);
   const bool winograd = plan.algorithm == Conv3dAlgorithm::kWinograd;
   if (result == Conv3dResult::kTarget) {
-    if (winograd) return winograd_target<T>(conv, plan.tile, threads);
-    return direct_target<T>(conv, plan.lanes, threads);
+    if (winograd) return winograd_target::run<T>(conv, plan.tile, threads);
+    return direct_target::run<T>(conv, plan.lanes, threads);
   }
-  if (winograd) return winograd_weight<T>(conv, plan.tile, threads);
-  if (plan.lanes == Lanes::kSources)
-    return direct_weight<T>(conv.adjoint(), Lanes::kTargets, threads);
-  direct_weight<T>(conv, plan.lanes, threads);
+  if (winograd) return winograd_weight::run<T>(conv, plan.tile, threads);
+  if (plan.lanes == Lanes::kSources) {
+    return direct_weight::run<T>(conv.adjoint(), Lanes::kTargets, threads);
+  }
+  direct_weight::run<T>(conv, plan.lanes, threads);
 }
 
 template Conv3dPlan plan_conv3d<float>(const Conv3d&, Conv3dResult, Conv3dAlgorithm);

@@ -1,16 +1,17 @@
 // weights (taps x channels) = sum over boxes of unfolded patch^T (taps x voxels) box (voxels x
 // channels).
+#pragma once
+
 #include <span>
 
-#include "ops/conv3d/direct.h"
+#include "ops/conv3d/channel_layout.h"
 #include "ops/conv3d/tasks.h"
 #include "ops/conv3d/window.h"
 
-namespace torchops::TORCHOPS_TARGET {
-namespace {
+namespace torchops::TORCHOPS_TARGET::direct_weight {
 
-constexpr int64_t kSumBytes = 256 << 10;
-constexpr int64_t kDepthwiseRun = 128;
+inline constexpr int64_t kSumBytes = 256 << 10;
+inline constexpr int64_t kDepthwiseRun = 128;
 
 // A block of the gradient is one panel by a share of the source channels.
 template <class T>
@@ -115,16 +116,12 @@ class Worker {
   Lookahead lookahead_;
 };
 
-}  // namespace
-
+// For a plain convolution, and kTargets or kGroups.
 template <class T>
-void direct_weight(const Conv3d& conv, Lanes lanes, int64_t threads) {
+void run(const Conv3d& conv, Lanes lanes, int64_t threads) {
   const Blocks<T> blocks{conv, {conv, lanes}};
   ordered_sum<T>(blocks.count, conv.target.batch * blocks.patches.box_count(), blocks.slabs,
                  threads, [&] { return Worker<T>(blocks); });
 }
 
-template void direct_weight<float>(const Conv3d&, Lanes, int64_t);
-template void direct_weight<double>(const Conv3d&, Lanes, int64_t);
-
-}  // namespace torchops::TORCHOPS_TARGET
+}  // namespace torchops::TORCHOPS_TARGET::direct_weight

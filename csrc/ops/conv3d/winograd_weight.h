@@ -3,18 +3,19 @@
 //
 // The width is transformed back at once, while the products are in the first cache, which halves
 // the sums. The other two axes go back once per slab.
+#pragma once
+
 #include <bit>
 #include <span>
 
+#include "ops/conv3d/nest.h"
 #include "ops/conv3d/tasks.h"
-#include "ops/conv3d/winograd.h"
+namespace torchops::TORCHOPS_TARGET::winograd_weight {
 
-namespace torchops::TORCHOPS_TARGET {
-namespace {
-
-constexpr int64_t kShareBytes = 256;  // of channels, on either side
-constexpr int64_t kProductRows = 12;  // source channels whose products are transformed together
-constexpr int64_t kShortestSlab = 4;  // blocks that pay for a slab's transforms
+inline constexpr int64_t kShareBytes = 256;  // of channels, on either side
+inline constexpr int64_t kProductRows =
+    12;  // source channels whose products are transformed together
+inline constexpr int64_t kShortestSlab = 4;  // blocks that pay for a slab's transforms
 
 template <class T>
 struct Schedule {
@@ -146,10 +147,8 @@ class Worker {
   std::vector<cpu::Range> panels_ = panels_of<T>(s_.targets.width);
 };
 
-}  // namespace
-
 template <class T>
-double winograd_weight_cycles(const Conv3d& conv, const Triple& tile) {
+double cycles(const Conv3d& conv, const Triple& tile) {
   const Schedule<T> s(conv, tile);
   const double points = volume_of(s.tiling.points), tiles = volume_of(s.tiling.tiles);
   const double weights = points * conv.sources() / s.sources.count * s.targets.width / kLanes<T>;
@@ -159,14 +158,9 @@ double winograd_weight_cycles(const Conv3d& conv, const Triple& tile) {
 }
 
 template <class T>
-void winograd_weight(const Conv3d& conv, const Triple& tile, int64_t threads) {
+void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
   const Schedule<T> s(conv, tile);
   ordered_sum<T>(s.shares, s.tiling.block_count(), s.slabs, threads, [&] { return Worker<T>(s); });
 }
 
-template double winograd_weight_cycles<float>(const Conv3d&, const Triple&);
-template double winograd_weight_cycles<double>(const Conv3d&, const Triple&);
-template void winograd_weight<float>(const Conv3d&, const Triple&, int64_t);
-template void winograd_weight<double>(const Conv3d&, const Triple&, int64_t);
-
-}  // namespace torchops::TORCHOPS_TARGET
+}  // namespace torchops::TORCHOPS_TARGET::winograd_weight

@@ -82,11 +82,4 @@ struct ChannelLayout {
   }
 };
 
-template <class T>
-void direct_target(const Conv3d& conv, Lanes lanes, int64_t threads);
-
-// For a plain convolution, and kTargets or kGroups.
-template <class T>
-void direct_weight(const Conv3d& conv, Lanes lanes, int64_t threads);
-
 }  // namespace torchops::TORCHOPS_TARGET

@@ -1,19 +1,19 @@
 // At each point, target (tiles x channels) = source (tiles x channels) weights (channels x
 // channels).
-#include "ops/conv3d/winograd.h"
+#pragma once
 
+#include "ops/conv3d/nest.h"
 #include "ops/conv3d/tasks.h"
 
-namespace torchops::TORCHOPS_TARGET {
-namespace {
+namespace torchops::TORCHOPS_TARGET::winograd_target {
 
 // Transformed weights are up to 8 times the size of the kernel. They may take this much memory, or
 // a share of what the volumes take; past that their last axes are transformed again for each block.
-constexpr double kWeightBytes = 2 << 20, kWeightShare = 0.15, kMostWeightBytes = 32 << 20;
-constexpr double kMostThreadBytes = 30 << 20;
-constexpr int64_t kPackedSources = 16;  // transformed at a time
+inline constexpr double kWeightBytes = 2 << 20, kWeightShare = 0.15, kMostWeightBytes = 32 << 20;
+inline constexpr double kMostThreadBytes = 30 << 20;
+inline constexpr int64_t kPackedSources = 16;  // transformed at a time
 
-constexpr int64_t kManyBlocks = 16;
+inline constexpr int64_t kManyBlocks = 16;
 
 // Every share of the targets transforms the source anew, so shares are wide while the blocks alone
 // make enough tasks.
@@ -205,10 +205,9 @@ class Worker {
   int64_t share_ = -1, tiles_ = 0, targets_ = 0;
 };
 
-}  // namespace
-
+// Infinite if the scratch would be too large.
 template <class T>
-double winograd_target_cycles(const Conv3d& conv, const Triple& tile) {
+double cycles(const Conv3d& conv, const Triple& tile) {
   const Schedule<T> s(conv, tile);
   const double points = volume_of(s.tiling.points), tiles = volume_of(s.tiling.tiles);
   const double width = s.source_width + s.targets.width;
@@ -223,7 +222,7 @@ double winograd_target_cycles(const Conv3d& conv, const Triple& tile) {
 }
 
 template <class T>
-void winograd_target(const Conv3d& conv, const Triple& tile, int64_t threads) {
+void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
   const Schedule<T> s(conv, tile);
   const cpu::Buffer<T> weights(s.shared ? s.shares() * s.ready_size() : 0);
   if (s.shared) {
@@ -237,9 +236,4 @@ void winograd_target(const Conv3d& conv, const Triple& tile, int64_t threads) {
               [&] { return Worker<T>(s, weights.data()); });
 }
 
-template double winograd_target_cycles<float>(const Conv3d&, const Triple&);
-template double winograd_target_cycles<double>(const Conv3d&, const Triple&);
-template void winograd_target<float>(const Conv3d&, const Triple&, int64_t);
-template void winograd_target<double>(const Conv3d&, const Triple&, int64_t);
-
-}  // namespace torchops::TORCHOPS_TARGET
+}  // namespace torchops::TORCHOPS_TARGET::winograd_target

@@ -219,15 +219,4 @@ std::vector<cpu::Range> panels_of(int64_t width) {
 // To stage and transform a vector of channels, per point.
 inline constexpr double kTransformCycles = 4.5;
 
-// Each estimate is in cycles, and infinite if the scratch would be too large.
-template <class T>
-double winograd_target_cycles(const Conv3d& conv, const Triple& tile);
-template <class T>
-void winograd_target(const Conv3d& conv, const Triple& tile, int64_t threads);
-
-template <class T>
-double winograd_weight_cycles(const Conv3d& conv, const Triple& tile);
-template <class T>
-void winograd_weight(const Conv3d& conv, const Triple& tile, int64_t threads);
-
 }  // namespace torchops::TORCHOPS_TARGET

@@ -1,15 +1,15 @@
 // target (voxels x channels) = unfolded patch (voxels x taps) weights (taps x channels).
-#include "ops/conv3d/direct.h"
+#pragma once
 
+#include "ops/conv3d/channel_layout.h"
 #include "ops/conv3d/tasks.h"
 #include "ops/conv3d/window.h"
 
-namespace torchops::TORCHOPS_TARGET {
-namespace {
+namespace torchops::TORCHOPS_TARGET::direct_target {
 
-constexpr int64_t kTasksPerThread = 8;
+inline constexpr int64_t kTasksPerThread = 8;
 // Depthwise runs are short, because each tap reads a vector of the patch for every voxel.
-constexpr int64_t kDepthwiseRun = 64;
+inline constexpr int64_t kDepthwiseRun = 64;
 
 template <class T>
 class Direct {
@@ -157,16 +157,11 @@ class Direct {
   cpu::Buffer<T> packed_;
 };
 
-}  // namespace
-
 template <class T>
-void direct_target(const Conv3d& conv, Lanes lanes, int64_t threads) {
+void run(const Conv3d& conv, Lanes lanes, int64_t threads) {
   const Direct<T> direct(conv, lanes, threads);
   cpu::parallel_tasks(direct.panels(), threads, [&](int64_t panel) { direct.pack(panel); });
   share_tasks(direct.tasks(), threads, [&] { return typename Direct<T>::Worker(direct); });
 }
 
-template void direct_target<float>(const Conv3d&, Lanes, int64_t);
-template void direct_target<double>(const Conv3d&, Lanes, int64_t);
-
-}  // namespace torchops::TORCHOPS_TARGET
+}  // namespace torchops::TORCHOPS_TARGET::direct_target
