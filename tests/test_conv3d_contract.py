@@ -1,5 +1,6 @@
 """The contract for the four convolutions, and for conv3d under each algorithm."""
 
+import pytest
 import torch
 
 import torchops
@@ -24,8 +25,8 @@ def without(sample, *names):
     return Sample({name: value for name, value in sample.items() if name not in names})
 
 
-def reference_conv3d(algorithm="auto", **arguments):
-    return reference.conv3d(**arguments)
+def by_any_algorithm(function):
+    return staticmethod(lambda algorithm="auto", **arguments: function(**arguments))
 
 
 def unit_stride_layers():
@@ -72,6 +73,18 @@ class ConvolutionContract(Contract):
     """Samples are those of conv3d, which a subclass turns into its own."""
 
     autocast_result = torch.bfloat16
+
+    @pytest.fixture(autouse=True)
+    def _note_backend(self, request):
+        callspec = getattr(request.node, "callspec", None)
+        self.on_cuda_kernels = callspec and callspec.params.get("backend") in ("emulated", "cuda")
+
+    def convert(self, sample, dtype, device):
+        """With CUDA, "auto" gives dense layers to PyTorch, whose 16-bit kernels make no promise of
+        one rounding. Ours do."""
+        if self.on_cuda_kernels and dtype.itemsize == 2:
+            sample = Sample({"algorithm": "direct", **sample})
+        return super().convert(sample, dtype, device)
 
     def adapt(self, sample):
         return sample
@@ -142,7 +155,7 @@ class ConvolutionContract(Contract):
 
 class TestConv3d(ConvolutionContract):
     op = staticmethod(torchops.conv3d)
-    reference = staticmethod(reference_conv3d)
+    reference = by_any_algorithm(reference.conv3d)
     differentiable = ("input", "weight", "bias")
 
     def large_layers(self):
@@ -210,7 +223,6 @@ def with_output(sample):
 
 
 class TestInputGradient(ConvolutionContract):
-    reference = staticmethod(reference.conv3d_input)
     differentiable = ("grad_output", "weight")
 
     def adapt(self, sample):
@@ -234,10 +246,15 @@ class TestInputGradient(ConvolutionContract):
         size = {} if like is None else {"input_size": like.shape}
         return torchops.conv3d_input(**size, **arguments)
 
+    @staticmethod
+    def reference(like=None, algorithm="auto", **arguments):
+        size = {} if like is None else {"input_size": like.shape}
+        return reference.conv3d_input(**size, **arguments)
+
 
 class TestWeightGradient(ConvolutionContract):
     op = staticmethod(torchops.conv3d_weight)
-    reference = staticmethod(reference.conv3d_weight)
+    reference = by_any_algorithm(reference.conv3d_weight)
     differentiable = ("input", "grad_output")
 
     def adapt(self, sample):
@@ -252,7 +269,7 @@ class TestWeightGradient(ConvolutionContract):
 
 class TestTransposed(ConvolutionContract):
     op = staticmethod(torchops.conv_transpose3d)
-    reference = staticmethod(reference.conv_transpose3d)
+    reference = by_any_algorithm(reference.conv_transpose3d)
     differentiable = ("input", "weight", "bias")
 
     def adapt(self, sample):
