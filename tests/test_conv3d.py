@@ -306,6 +306,17 @@ class TestHardCases:
             assert not results[2].any()
         assert torchops.conv3d(randn(1, 2, 3, 3, 3), randn(0, 2, 3, 3, 3)).shape == (1, 0, 1, 1, 1)
 
+    def test_mixed_devices_are_refused(self):
+        real, meta = randn(1, 1, 1, 1, 1), randn(1, 1, 1, 1, 1).to("meta")
+        for function, args in (
+            (torchops.conv3d, (real, meta)),
+            (torchops.conv_transpose3d, (real, real, meta.flatten())),
+            (torchops.conv3d_input, (real.shape, meta, real)),
+            (torchops.conv3d_weight, (real, real.shape, meta)),
+        ):
+            with pytest.raises(ValueError, match=f"{function.__name__}: .* one device, got cpu"):
+                function(*args)
+
     def test_second_derivatives_are_native(self):
         input, weight = randn(1, 2, 4, 4, 4).requires_grad_(), randn(2, 2, 3, 3, 3).requires_grad_()
         output = torchops.conv3d(input, weight)

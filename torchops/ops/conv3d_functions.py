@@ -27,7 +27,13 @@ def is_channels_last(tensor: Tensor) -> bool:
     return any(size != 1 for size in tensor.shape[2:])
 
 
-def _new_result(like: Tensor, shape: Sequence[int], channels_last: bool) -> Tensor:
+def _new_result(
+    op: str, operands: Sequence[Tensor | None], shape: Sequence[int], channels_last: bool
+) -> Tensor:
+    like, *others = (tensor for tensor in operands if tensor is not None)
+    if any(other.device != like.device for other in others):
+        devices = ", ".join(str(tensor.device) for tensor in (like, *others))
+        raise ValueError(f"torchops.{op}: the tensors must be on one device, got {devices}")
     layout = torch.channels_last_3d if channels_last else torch.contiguous_format
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
 
@@ -112,7 +118,7 @@ class Convolution(NativeFunction):
             room = padded - (weight.shape[2 + axis] - 1) * dilation[axis] - 1
             torch._check_value(room >= 0, lambda: f"{shapes()}: the kernel is larger than input")
             shape.append(room // stride[axis] + 1)
-        return _new_result(input, shape, channels_last)
+        return _new_result("conv3d", (input, weight, bias), shape, channels_last)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
@@ -148,7 +154,7 @@ class InputGradient(NativeFunction):
 
     @staticmethod
     def fake(grad_output: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-        return _new_result(grad_output, options[0], options[-1])
+        return _new_result("conv3d_input", (grad_output, weight, bias), options[0], options[-1])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
@@ -183,7 +189,7 @@ class WeightGradient(NativeFunction):
 
     @staticmethod
     def fake(input: Tensor, grad_output: Tensor, *options: Any) -> Tensor:
-        return _new_result(input, options[0], options[-1])
+        return _new_result("conv3d_weight", (input, grad_output), options[0], options[-1])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
