@@ -9,7 +9,18 @@ import emulator
 import torchops
 from torchops import _C
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    # A test's back end is meant to stay the same for all its examples.
+    suppress_health_check=[
+        hypothesis.HealthCheck.function_scoped_fixture,
+        hypothesis.HealthCheck.differing_executors,
+        hypothesis.HealthCheck.too_slow,
+    ],
+)
 hypothesis.settings.load_profile("seeded")
 pytest.register_assert_rewrite("contract", "contract_pytorch", "sample")
 

@@ -4,6 +4,7 @@ import contextlib
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
@@ -77,6 +78,11 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def also_emulated(test):
+    """Repeats a test on CPU tensors with the emulated CUDA kernels behind the ops."""
+    return pytest.mark.emulated(pytest.mark.usefixtures("device")(test))
 
 
 def golden_cases(name):

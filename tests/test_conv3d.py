@@ -10,7 +10,7 @@ import torchops
 from benchmarks.measure import peak_memory
 from contract_pytorch import RawCalls
 from examples import unet3d
-from sample import assert_close, assert_same_bits, golden_cases, randn, threads
+from sample import also_emulated, assert_close, assert_same_bits, golden_cases, randn, threads
 from torchops.reference import conv3d as reference
 
 LAST = torch.channels_last_3d
@@ -51,6 +51,7 @@ def layers(draw, winograd=False):
 
 
 class TestAgainstPyTorch:
+    @also_emulated
     @pytest.mark.parametrize("algorithm", ["auto", "direct", "depthwise", "winograd"])
     @settings(max_examples=60)
     @given(data=st.data())
@@ -62,6 +63,7 @@ class TestAgainstPyTorch:
             with_gradients(F.conv3d, *tensors, **options),
         )
 
+    @also_emulated
     @settings(max_examples=60)
     @given(layers(), triples(0, 3))
     def test_random_transposed_geometry(self, layer, extra):
@@ -292,6 +294,7 @@ class TestHardCases:
         ]
         assert_same_bits(*results)
 
+    @also_emulated
     @pytest.mark.parametrize("algorithm", ["auto", "depthwise", "winograd"])
     def test_empty_sums_give_the_bias(self, algorithm):
         bias = randn(2)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import torchops
 from contract import Contract
 from contract_pytorch import RawCalls
-from sample import Sample, assert_close, golden_cases, randn, relative_error
+from sample import Sample, also_emulated, assert_close, golden_cases, randn, relative_error
 from torchops.reference import ctc as reference
 
 
@@ -168,6 +168,7 @@ def test_equals_enumeration_of_all_paths(everywhere, frames):
         assert_close(torchops.ctc_posteriors(scores, target), occupancy.nan_to_num())
 
 
+@also_emulated
 @settings(max_examples=150)
 @given(
     st.tuples(st.integers(1, 70), st.integers(1, 4), st.integers(2, 40), st.integers(0, 40)),

@@ -11,7 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 import torchops
 from contract import Contract
 from contract_pytorch import RawCalls
-from sample import Sample, assert_close, assert_same_bits, randn
+from sample import Sample, also_emulated, assert_close, assert_same_bits, randn
 from torchops.ops import _fft_plan, _overlap_save
 from torchops.reference import fft as reference
 
@@ -113,6 +113,7 @@ def test_random_geometry_agrees_with_pytorch(sample, method):
     assert_close(actual, contract.run(reference.fft_conv, sample), sample)
 
 
+@also_emulated
 @settings(max_examples=120)
 @given(layers(), st.randoms(use_true_random=False), st.sampled_from([1, 100, 2000]))
 def test_every_tiling_gives_the_same_result(sample, random, piece):

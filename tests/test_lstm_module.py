@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torchops
 from contract import Contract
-from sample import Sample, assert_close, assert_same_bits, leaves, randn
+from sample import Sample, also_emulated, assert_close, assert_same_bits, leaves, randn
 from torchops.reference.lstm import layer
 
 
@@ -102,6 +102,7 @@ def with_gradients(module, results, inputs):
     return results, torch.autograd.grad(Contract.energy(results), [*inputs, *module.parameters()])
 
 
+@also_emulated
 @settings(max_examples=120)
 @given(
     st.tuples(st.integers(1, 6), st.integers(1, 8), st.integers(1, 20), st.integers(2, 20)),
