@@ -168,6 +168,17 @@ class PyTorchContract:
             assert all(tensor.is_meta for tensor in actual)
             assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
 
+    def test_derivatives_with_discrete_inputs_left_on_the_host(self, device):
+        """Meta tensors stand in for a GPU's."""
+        sample = self.first_sample("cpu")
+        away = sample.map(
+            lambda t: t.to("meta" if device == "cpu" else device), self.differentiable
+        )
+        function, inputs = self.closure(away)
+        first = torch.autograd.grad(self.energy(function(*inputs)), inputs, create_graph=True)
+        second = torch.autograd.grad(self.energy(first), inputs)
+        assert [(t.shape, t.device) for t in second] == [(t.shape, t.device) for t in inputs]
+
     def test_inference_mode(self, device):
         sample = self.first_sample(device)
         with torch.inference_mode():

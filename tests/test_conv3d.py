@@ -374,6 +374,21 @@ class TestHardCases:
         assert_close(grad, expected)
 
 
+def test_cuda_autocast_does_not_reach_inside_the_op():
+    key, seen = torch._C.DispatchKey.AutocastCUDA, []
+
+    class Watch(RawCalls):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(torch.is_autocast_enabled("cuda"))
+            return op(*args)
+
+    args = randn(1, 1, 2, 2, 2), randn(1, 1, 1, 1, 1), None, [1] * 3, [0] * 3, [1] * 3, 1, 0, False
+    with torch._C._SetExcludeDispatchKeyGuard(key, False), Watch():
+        assert torch.is_autocast_enabled("cuda")
+        torch.ops.torchops.conv3d.default._op_dk(key, *args)
+    assert seen == [False]
+
+
 def test_the_unet_example_learns(capsys):
     first, last = unet3d.main(["--steps", "6", "--width", "4", "--crop", "16"])
     assert last < first

@@ -8,7 +8,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import torchops
 from contract import Contract
-from sample import Sample, assert_close, assert_same_bits, cast
+from sample import Sample, also_emulated, assert_close, assert_same_bits, cast
 from torchops.reference import fft as reference
 
 raw = torch.ops.torchops.fft_product
@@ -133,6 +133,7 @@ def operand(draw, frequencies, rows, columns):
     return tensor.conj() if draw(st.booleans()) else tensor
 
 
+@also_emulated
 @settings(max_examples=150)
 @given(st.data())
 def test_random_geometry_agrees_with_matmul(data):

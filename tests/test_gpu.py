@@ -41,6 +41,12 @@ def test_discrete_inputs_may_stay_on_the_host():
     assert_same_bits(torchops.ctc_loss(logits, labels), torchops.ctc_loss(logits, labels.cuda()))
 
 
+def test_capture_refuses_lengths_on_the_host():
+    gates, weight = torch.zeros(2, 1, 4, device="cuda"), torch.zeros(4, 1, device="cuda")
+    with pytest.raises(ValueError, match="graph capture"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        torchops.lstm(gates, weight, lengths=[2])
+
+
 def test_operands_must_share_a_device():
     with pytest.raises(ValueError, match="weight_hh must be on cuda:0, got cpu"):
         torchops.lstm(torch.zeros(2, 1, 4, device="cuda:0"), torch.zeros(4, 1))

@@ -1,5 +1,7 @@
 #include "cuda/call.h"
 
+#include "core/operands.h"
+
 namespace torchops::cuda {
 
 bool on_host(const OptionalTensor& tensor) { return !tensor || host_can_read(device_of(*tensor)); }
@@ -11,10 +13,16 @@ Call::Call(const Checks& check, const char* name, const Tensor& operand)
 
 Tensor Call::upload(const Tensor& tensor) {
   if (device_of(tensor) == device_) return kept_.emplace_back(contiguous(check_, tensor));
-  // The driver has staged pageable memory by the time the copy returns, and PyTorch keeps pinned
-  // memory until the copy is done, so the source may go at once.
+  const bool from_host = device_of(tensor) == Device::kCpu;
+  // A graph would record the host's address, and read it again at each replay.
+  check_(!from_host || !is_capturing(device_),
+         "every argument must be a tensor on the GPU during CUDA graph capture, got one of shape ",
+         ShowSizes{tensor.sizes()}, " on the cpu");
+  // Pageable memory is staged before the copy returns. Pinned memory would be read later, when the
+  // caller may have refilled it, so it goes through a pageable copy.
+  const Tensor source = from_host ? fresh_copy(check_, tensor) : tensor;
   Tensor copy = empty(tensor.sizes(), tensor.scalar_type());
-  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), tensor.get(), /*non_blocking=*/1));
+  TORCH_ERROR_CODE_CHECK(aoti_torch_copy_(copy.get(), source.get(), /*non_blocking=*/1));
   return kept_.emplace_back(copy);
 }
 

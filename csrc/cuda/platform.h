@@ -19,6 +19,9 @@ class DeviceScope {
   void* stream_ = nullptr;
 };
 
+// Whether the current stream is being recorded into a CUDA graph.
+bool is_capturing(Device device);
+
 bool kernels_can_read(Device device);
 bool host_can_read(Device device);
 

@@ -10,6 +10,7 @@ namespace torchops::cuda {
 
 DeviceScope::DeviceScope(Device) {}
 
+bool is_capturing(Device) { return false; }
 bool kernels_can_read(Device) { return true; }
 bool host_can_read(Device) { return emulator::settings.discrete_on_host; }
 

@@ -8,13 +8,14 @@ the result is channels-last.
 """
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchops._autograd import NativeFunction, primals, wire
+from torchops._native import ops
 
 _POINTWISE = [1, 1, 1], [0, 0, 0], [1, 1, 1], 1, 1
 
@@ -221,3 +222,14 @@ class WeightGradient(NativeFunction):
 convolution = wire(Convolution)
 input_gradient = wire(InputGradient)
 weight_gradient = wire(WeightGradient)
+
+
+def _without_autocast(op: Any, *args: Any) -> Tensor:
+    with torch._C._DisableAutocast():
+        return op(*args)
+
+
+# The public functions have already cast. On a GPU, autocast would also round the operands of
+# whatever these ops hand to cuDNN.
+for _op in (ops.conv3d.default, ops.conv3d_input.default, ops.conv3d_weight.default):
+    torch.library.impl(_op.name(), "AutocastCUDA", partial(_without_autocast, _op))

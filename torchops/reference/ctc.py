@@ -44,8 +44,11 @@ def ctc_loss(
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     frames, batch, classes = scores.shape
     device = scores.device
+    targets = targets.to(device)
+    target_lengths = None if target_lengths is None else target_lengths.to(device)
     if input_lengths is None:
         input_lengths = torch.full((batch,), frames, device=device)
+    input_lengths = input_lengths.to(device)
     live = torch.arange(frames, device=device)[:, None] < input_lengths.long()
     scores = torch.where(live[..., None], scores, 0)
     if normalize:

@@ -60,6 +60,7 @@ def layer(
 ) -> tuple[Tensor, ...]:
     """``torch.ops.torchops.lstm``: the output, h_n, c_n, and the cells or an empty tensor."""
     frames, batch = input.shape[:2]
+    lengths, mask, reset = (t if t is None else t.to(input.device) for t in (lengths, mask, reset))
     live = torch.ones(frames, batch, dtype=torch.bool, device=input.device)
     if lengths is not None:
         live = torch.arange(frames, device=input.device)[:, None] < lengths.long()
