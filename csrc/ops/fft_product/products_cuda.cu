@@ -78,7 +78,7 @@ constexpr int64_t tile_count(const ComplexProduct<S>& p) {
 // A thread per frequency and tile. With Size = 1, for matrices too small to share, neighbouring
 // threads take neighbouring columns instead.
 template <class S, int Size>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     multiply_in_registers(const __grid_constant__ Product<S> product) {
   using T = Compute<S>;
   const int64_t across = ceil_div(product.p.columns.size, Size),
@@ -112,6 +112,7 @@ __global__ void __launch_bounds__(kThreads)
 
 constexpr int kSide = 16;  // of the square of threads, and the depth of a shared tile
 constexpr int kTile = 2 * kSide;
+static_assert(kSide * kSide == kThreads);
 
 template <class T>
 struct SharedTiles {
@@ -119,7 +120,7 @@ struct SharedTiles {
 };
 
 template <class S>
-__global__ void __launch_bounds__(kSide* kSide)
+__global__ void __launch_bounds__(kThreads, 2)
     multiply_in_shared(const __grid_constant__ Product<S> product) {
   using T = Compute<S>;
   const ComplexProduct<S>& p = product.p;
