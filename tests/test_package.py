@@ -43,6 +43,20 @@ def test_instruction_set_can_be_forced():
     assert "baseline), got 'mmx'" in run(code, TORCHOPS_ISA="mmx").stderr
 
 
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs THP")
+def test_huge_pages_can_be_turned_off():
+    code = """
+import torch, torchops
+def advised():
+    return open("/proc/self/smaps").read().count(" hg")
+before = advised()
+result = torchops.advanced_subtensor(torch.zeros(1, 2**22), [0, 0, 0])
+print(advised() > before)
+"""
+    assert run(code, TORCHOPS_HUGE_PAGES="1").stdout == "True\n"
+    assert run(code, TORCHOPS_HUGE_PAGES="0").stdout == "False\n"
+
+
 def test_training_needs_neither_dynamo_nor_numpy():
     code = """
 import sys
