@@ -132,6 +132,25 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
     return call
 
 
+def wire_constant(name: str, fake_kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """`wire` for an op without derivatives: its results never require a gradient."""
+
+    class Constant(NativeFunction):
+        op, fake = name, staticmethod(fake_kernel)
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+            results = (output,) if isinstance(output, Tensor) else output
+            ctx.mark_non_differentiable(*results)
+            ctx.no_tangents = (None,) * len(results)
+
+        @staticmethod
+        def jvp(ctx: Any, *_: Tensor | None) -> Any:
+            return ctx.no_tangents
+
+    return wire(Constant)
+
+
 def _register(
     op: Any,
     autograd_kernel: Callable[..., Any],
