@@ -42,9 +42,10 @@ struct ProductTarget {
 };
 
 // target (rows x columns) = a (rows x depth) panel + addend, for 0 < columns <= kPanelWidth.
+// Meanwhile the panel that comes `next`, unless that is null, is brought into cache.
 template <class T>
 void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
-                    const T* panel, ProductTarget<T> target);
+                    const T* panel, const T* next, ProductTarget<T> target);
 
 // A right operand that is packed once and multiplied many times.
 template <class T>

@@ -10,31 +10,29 @@ namespace {
 
 // Products are summed in runs of this depth, which keeps a run of a panel in cache while the rows
 // pass by it, and rounding errors small.
-constexpr int64_t kBlockDepth = 256;
-// Rows of the left operand, and panels of the right, that share the L2 cache.
-constexpr int64_t kBlockRows = 192;
+constexpr int64_t kBlockDepth = 512;
+// A few rows of the left operand stay in L1, while a block of the right's panels streams from L2.
+constexpr int64_t kBlockRows = 12;
 template <class T>
 constexpr int64_t kBlockPanels = (512 << 10) / (kBlockDepth * kPanelWidth<T> * sizeof(T));
 
-constexpr int64_t kPrefetchDepth = 12;
+template <class T>
+constexpr int64_t kLine = 64 / sizeof(T);  // elements in a cache line
 
-template <int Vectors>
-TORCHOPS_INLINE void prefetch(const void* address) {
-  for (int offset = 0; offset < Vectors * kVectorBytes; offset += 64) {
-    __builtin_prefetch(static_cast<const char*>(address) + offset);
-  }
-}
-
+// While it multiplies, a tile brings `depth` cache lines from `upcoming` into L2.
 template <class T, int Rows, int Vectors>
 void multiply_tile(int64_t columns, int64_t depth, const MatrixView<const T>& a, const T* panel,
-                   const ProductTarget<T>& target) {
+                   const T* upcoming, const ProductTarget<T>& target) {
   Tile<T, Rows, Vectors> tile;
   const auto [data, stride, addend, addend_stride] = target;
-  // The target's rows are far apart and the panel outgrows L1: both need asking for in advance.
-  for (int i = 0; i < Rows; ++i) prefetch<Vectors>(data + i * stride);
+  for (int i = 0; i < Rows; ++i) {  // too far apart for the hardware to foresee
+    for (int j = 0; j < Vectors * kLanes<T>; j += kLine<T>)
+      __builtin_prefetch(data + i * stride + j);
+  }
   const MatrixView<const T> left = a;
+#pragma GCC unroll 4
   for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth<T>) {
-    if constexpr (Rows > 1) prefetch<Vectors>(panel + kPrefetchDepth * kPanelWidth<T>);
+    if constexpr (Rows > 1) __builtin_prefetch(upcoming + k * kLine<T>, /*write=*/0, /*level=*/2);
     tile.add_outer_product(&left(0, k), left.row_stride, panel);
   }
   const auto lanes = [=](int j) { return j + 1 < Vectors ? kLanes<T> : columns - j * kLanes<T>; };
@@ -54,17 +52,20 @@ constexpr auto kTileKernels = []<int... Shape>(std::integer_sequence<int, Shape.
   return std::array{&multiply_tile<T, Shape / kPanelVectors + 1, Shape % kPanelVectors + 1>...};
 }(std::make_integer_sequence<int, kTileRows * kPanelVectors>{});
 
-// One run of depth. Rows are shared evenly between tiles, since a very low tile is slow.
+// One run of depth. Rows are shared evenly between tiles, since a very low tile is slow. The
+// first few tiles each fetch a part of the `next` run, if there is one.
 template <class T>
 void multiply_run(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
-                  const T* panel, ProductTarget<T> target) {
+                  const T* panel, const T* next, ProductTarget<T> target) {
   const int64_t tiles = ceil_div(rows, kTileRows), vectors = ceil_div(columns, kLanes<T>);
   if (tiles == 0) return;
   const int64_t lower = rows / tiles, taller = rows % tiles;
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t height = lower + (tile < taller);
-    kTileKernels<T>[(height - 1) * kPanelVectors + vectors - 1](columns, depth, a.from(row, 0),
-                                                                panel, target.from(row, 0));
+    const bool fetches = next && tile < kPanelWidth<T> / kLine<T>;
+    const T* upcoming = fetches ? next + tile * depth * kLine<T> : panel;
+    kTileKernels<T>[(height - 1) * kPanelVectors + vectors - 1](
+        columns, depth, a.from(row, 0), panel, upcoming, target.from(row, 0));
     row += height;
   }
 }
@@ -123,9 +124,11 @@ void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, int 
 
 template <class T>
 void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
-                    const T* panel, ProductTarget<T> target) {
+                    const T* panel, const T* next, ProductTarget<T> target) {
   for_each_run(depth, target, [&](int64_t k, int64_t size, ProductTarget<T> sums) {
-    multiply_run(rows, columns, size, a.from(0, k), panel + k * kPanelWidth<T>, sums);
+    const T* run = panel + k * kPanelWidth<T>;
+    multiply_run(rows, columns, size, a.from(0, k), run,
+                 k + size < depth ? run + size * kPanelWidth<T> : next, sums);
   });
 }
 
@@ -144,8 +147,11 @@ void PackedMatrix<T>::multiply(int64_t rows, MatrixView<const T> a, cpu::Range p
   for_each_run(depth_, target, [&](int64_t k, int64_t size, ProductTarget<T> sums) {
     for (int64_t index = panels.begin; index < panels.end; ++index) {
       const int64_t first = index * kPanelWidth<T>;
+      const T* next = index + 1 < panels.end ? panel(index + 1) + k * kPanelWidth<T>
+                      : k + size < depth_    ? panel(panels.begin) + (k + size) * kPanelWidth<T>
+                                             : nullptr;
       multiply_run(rows, std::min(kPanelWidth<T>, columns_ - first), size, a.from(0, k),
-                   panel(index) + k * kPanelWidth<T>, sums.from(0, first));
+                   panel(index) + k * kPanelWidth<T>, next, sums.from(0, first));
     }
   });
 }
@@ -176,20 +182,20 @@ void gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
           strip = {left.data(), 1, kWidth};
         }
         for (int64_t j = 0; j < width; j += kWidth) {
-          multiply_run(height, std::min(kWidth, width - j), size, strip, right.data() + j * size,
-                       sums.from(i, j));
+          multiply_run<T>(height, std::min(kWidth, width - j), size, strip, right.data() + j * size,
+                          nullptr, sums.from(i, j));
         }
       }
     });
   }
 }
 
-#define TORCHOPS_INSTANTIATE(T)                                                           \
-  template void pack_panel(MatrixView<const T>, int64_t, int64_t, int, T*);               \
-  template void multiply_panel(int64_t, int64_t, int64_t, MatrixView<const T>, const T*,  \
-                               ProductTarget<T>);                                         \
-  template class PackedMatrix<T>;                                                         \
-  template void gemm(int64_t, int64_t, int64_t, MatrixView<const T>, MatrixView<const T>, \
+#define TORCHOPS_INSTANTIATE(T)                                                                    \
+  template void pack_panel(MatrixView<const T>, int64_t, int64_t, int, T*);                        \
+  template void multiply_panel(int64_t, int64_t, int64_t, MatrixView<const T>, const T*, const T*, \
+                               ProductTarget<T>);                                                  \
+  template class PackedMatrix<T>;                                                                  \
+  template void gemm(int64_t, int64_t, int64_t, MatrixView<const T>, MatrixView<const T>,          \
                      ProductTarget<T>);
 TORCHOPS_INSTANTIATE(float)
 TORCHOPS_INSTANTIATE(double)

@@ -133,11 +133,12 @@ class BackwardPass {
 
   void propagate(int64_t step, int64_t row, cpu::Range ranks, Share slice) {
     const cpu::Range panels = slice.of(weight_hh_.panel_count());
-    for (int64_t position = panels.begin; position < panels.end; ++position) {
-      const int64_t panel = zigzag(panels, position, step);
-      weight_hh_.multiply(ranks.size(), dz().from(row + ranks.begin, 0), {panel, panel + 1},
-                          {dh(ranks.begin), h_stride_});
-    }
+    zigzag(weight_hh_, panels, step, [&](int64_t index, const T* panel, const T* next) {
+      const int64_t first = index * kWidth;
+      multiply_panel<T>(ranks.size(), std::min(kWidth, sizes_.output - first), gate_count_,
+                        dz().from(row + ranks.begin, 0), panel, next,
+                        {dh(ranks.begin) + first, h_stride_});
+    });
     for (int64_t rank = ranks.begin; rank < ranks.end; ++rank) {
       if (!schedule_.resets(step, rank, reverse_)) continue;
       copy_columns<T>(nullptr, columns_of(panels, kWidth, sizes_.output), dh(rank));

@@ -75,11 +75,11 @@ class ForwardPass {
     });
     if (!in_.weight_ih) return;
     const MatrixView<const T> inputs{inputs_.data() + (rows.begin - first) * width, width};
-    for (int64_t group = 0; group < groups_; ++group) {
+    zigzag(weight_ih_, {0, groups_}, 0, [&](int64_t group, const T* panel, const T* next) {
       const T* bias = in_.bias ? bias_.data() + group * kWidth : nullptr;
-      multiply_panel<T>(rows.size(), kWidth, width, inputs, weight_ih_.panel(group),
+      multiply_panel<T>(rows.size(), kWidth, width, inputs, panel, next,
                         {gates(group, rows.begin - first), kWidth, bias, 0});
-    }
+    });
   }
 
   void update_cells(int64_t chunk_step, int64_t step, cpu::Range ranks, Share slice) {
@@ -88,14 +88,13 @@ class ForwardPass {
     const MatrixView<const T> h{incoming_h(step), h_stride_};
     for (int64_t rank = ranks.begin; rank < ranks.end; rank += kRowsPerProduct) {
       const int64_t count = std::min(kRowsPerProduct, ranks.end - rank);
-      for (int64_t position = groups.begin; position < groups.end; ++position) {
-        const int64_t group = zigzag(groups, position, step);
+      zigzag(weight_hh_, groups, step, [&](int64_t group, const T* panel, const T* next) {
         T* sums = gates(group, first + rank);
-        multiply_panel(count, kWidth, sizes_.output, h.from(rank, 0), weight_hh_.panel(group),
+        multiply_panel(count, kWidth, sizes_.output, h.from(rank, 0), panel, next,
                        ProductTarget<T>::accumulating(sums, kWidth));
         apply_gates(sums, count, c(rank) + group * kLanes<T>, m(rank) + group * kLanes<T>,
                     saved_.data ? saved_.record(step, group, rank) : nullptr);
-      }
+      });
     }
     const cpu::Range units = columns_of(groups, kLanes<T>, sizes_.hidden);
     for (int64_t rank = ranks.begin; rank < ranks.end; ++rank) {

@@ -55,9 +55,15 @@ inline cpu::Range columns_of(cpu::Range blocks, int64_t width, int64_t total) {
   return {std::min(blocks.begin * width, total), std::min(blocks.end * width, total)};
 }
 
-// Odd steps go through the weights backwards, and so begin with those still in cache.
-inline int64_t zigzag(cpu::Range range, int64_t position, int64_t step) {
-  return step % 2 ? range.begin + range.end - 1 - position : position;
+// Calls visit(index, the panel, the next one or null) on a range of panels. Odd turns go through
+// them backwards, and so begin with those still in cache.
+template <class T, class Visit>
+void zigzag(const PackedMatrix<T>& weight, cpu::Range panels, int64_t turn, Visit visit) {
+  const int64_t way = turn % 2 ? -1 : 1;
+  int64_t index = way > 0 ? panels.begin : panels.end - 1;
+  for (int64_t left = panels.size(); left > 0; --left, index += way) {
+    visit(index, weight.panel(index), left > 1 ? weight.panel(index + way) : nullptr);
+  }
 }
 
 // Copies some columns of a row. A null source stands for zeros.
