@@ -40,6 +40,24 @@ check-cuda: .venv-cuda/ready
 	.venv-cuda/bin/python -I -m pytest -q -c /dev/null --rootdir tests/cuda_build \
 		--confcutdir tests/cuda_build tests/cuda_build
 
+# The next five stay outside CI: they take minutes each, or gigabytes. See docs/install.md.
+CHECK_INSTALLS = $(BIN)/python3 tests/installs/check.py $(ARGS)
+
+check-installs: $(READY)
+	$(CHECK_INSTALLS) folder git sdist wheel no-isolation
+
+check-torch-versions: $(READY)
+	$(CHECK_INSTALLS) torch-2.10 torch-2.13 torch-2.14
+
+check-clang: $(READY)
+	$(CHECK_INSTALLS) clang
+
+check-aarch64: $(READY)
+	$(CHECK_INSTALLS) aarch64
+
+check-old-cpus: build
+	$(CHECK_INSTALLS) old-cpus
+
 test-huge: build
 	$(BIN)/python3 -m pytest -q -m huge $(ARGS)
 

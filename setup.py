@@ -4,16 +4,21 @@ Sources are found by pattern, so a new op needs no edit here.
 """
 
 import os
-import platform
 import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
 from torch.utils import cpp_extension
+
+if torch.__version__ < (2, 10):
+    sys.exit(f"torchops needs torch 2.10 or later, and found {torch.__version__}")
+if sys.platform == "win32":
+    sys.exit("torchops needs GCC or Clang, for their vector types. On Windows, use WSL.")
 
 
 def find(*patterns: str) -> list[str]:
@@ -27,7 +32,7 @@ FRONT_ENDS = [source for source in find("*.cpp") if source not in KERNELS + CUDA
 # Narrowest first. The linker keeps the first copy of an inline function that several objects
 # share (std::vector's, say), so in this order no caller gets a copy that its CPU cannot run.
 TARGETS: dict[str, list[str]] = {"baseline": []}
-if platform.machine().lower() in ("x86_64", "amd64"):
+if sysconfig.get_platform().endswith("x86_64"):  # the platform built for, when cross-compiling too
     TARGETS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
     TARGETS["avx512"] = [*TARGETS["avx2"], "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 

@@ -62,8 +62,8 @@ void Patches::Axis::fit(int64_t box, int64_t size) {
 }
 
 cpu::Range Patches::Axis::taps_of(int64_t phase) const {
-  const auto found = std::ranges::equal_range(taps, phase, {}, &Tap::phase);
-  return {found.begin() - taps.begin(), found.end() - taps.begin()};
+  return {std::ranges::lower_bound(taps, phase, {}, &Tap::phase) - taps.begin(),
+          std::ranges::upper_bound(taps, phase, {}, &Tap::phase) - taps.begin()};
 }
 
 Patches::Patches(const Conv3d& conv, int64_t source_width, int64_t target_width,

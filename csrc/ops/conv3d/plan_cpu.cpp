@@ -89,9 +89,9 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
   if (conv.sources() == 0) return direct(Lanes::kTargets);
   if (algorithm == kWinograd) return best_winograd<T>(conv, result);
   if (algorithm == kDepthwise) return direct(Lanes::kGroups);
-  const Conv3dPlan best = std::ranges::min({direct(Lanes::kTargets), direct(Lanes::kSources),
-                                            direct(Lanes::kGroups), direct(Lanes::kVoxels)},
-                                           {}, &Conv3dPlan::cycles);
+  const Conv3dPlan plans[] = {direct(Lanes::kTargets), direct(Lanes::kSources),
+                              direct(Lanes::kGroups), direct(Lanes::kVoxels)};
+  const Conv3dPlan best = *std::ranges::min_element(plans, {}, &Conv3dPlan::cycles);
   const bool may_save =
       conv.suits_winograd() && conv.taps() > 1 && best.cycles > kWinogradSetupCycles;
   if (algorithm == kDirect || !may_save) return best;
