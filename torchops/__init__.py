@@ -2,6 +2,7 @@
 
 from torchops import nn
 from torchops._native import __version__, build_info
+from torchops.ops.align import ctc_align, monotonic_align
 from torchops.ops.beam import multi_batch_beam, multi_batch_beam_add
 from torchops.ops.conv3d import conv3d, conv3d_input, conv3d_weight, conv_transpose3d
 from torchops.ops.ctc import ctc_loss, ctc_posteriors
@@ -25,11 +26,13 @@ __all__ = [
     "conv3d_input",
     "conv3d_weight",
     "conv_transpose3d",
+    "ctc_align",
     "ctc_loss",
     "ctc_posteriors",
     "fft_conv",
     "fft_product",
     "lstm",
+    "monotonic_align",
     "multi_batch_beam",
     "multi_batch_beam_add",
     "nn",

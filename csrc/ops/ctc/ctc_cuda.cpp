@@ -9,25 +9,22 @@
 namespace torchops::cuda {
 namespace {
 
+void check_what_the_host_can_read(const CtcArguments& in) {
+  const bool input = on_host(in.input_lengths), target = on_host(in.target_lengths);
+  if (target && on_host(in.targets)) {
+    CtcArguments visible = in;
+    if (!input) visible.input_lengths.reset();
+    const CtcBatch checked(visible);
+    return;
+  }
+  if (input) read_lengths(in.check, "input_lengths", in.input_lengths, in.batch, in.frames);
+  if (target && in.target_lengths) count_labels(in);
+}
+
 class CudaBackend {
  public:
-  explicit CudaBackend(const CtcArguments& in) : in_(in), call_(in.check, "log_probs", in.scores) {
-    check_what_the_host_can_read();
-    plan_ = {.device = call_.device(),
-             .frames = in.frames,
-             .batch = in.batch,
-             .classes = in.classes,
-             .blank = in.blank,
-             .padded = in.padded,
-             .width = in.targets.size(-1),
-             .label_capacity = in.targets.numel(),
-             .targets = call_.discrete("targets", in.targets),
-             .input_lengths = call_.discrete("input_lengths", in.input_lengths),
-             .target_lengths = call_.discrete("target_lengths", in.target_lengths),
-             .places = call_.workspace<CtcPlace>(in.batch),
-             .labels = call_.workspace<CtcLabel>(in.targets.numel())};
-    plan_ctc(plan_);
-  }
+  explicit CudaBackend(const CtcArguments& in)
+      : in_(in), call_(in.check, "log_probs", in.scores), plan_(make_ctc_plan(in, call_)) {}
 
   template <class S>
   void loss(CtcLossOptions options, Compute<S>* saved, S* result) {
@@ -55,18 +52,6 @@ class CudaBackend {
   }
 
  private:
-  void check_what_the_host_can_read() const {
-    const bool input = on_host(in_.input_lengths), target = on_host(in_.target_lengths);
-    if (target && on_host(in_.targets)) {
-      CtcArguments visible = in_;
-      if (!input) visible.input_lengths.reset();
-      const CtcBatch checked(visible);
-      return;
-    }
-    if (input) read_lengths(in_.check, "input_lengths", in_.input_lengths, in_.batch, in_.frames);
-    if (target && in_.target_lengths) count_labels(in_);
-  }
-
   template <class S, class W>
   const double* solve(FrameArray<const S> direction, bool normalize, Compute<S>* saved) {
     const auto count = [&](Sizes sizes) { return checked_product(in_.check, sizes); };
@@ -90,6 +75,25 @@ class CudaBackend {
 };
 
 }  // namespace
+
+CtcPlan make_ctc_plan(const CtcArguments& in, Call& call) {
+  check_what_the_host_can_read(in);
+  const CtcPlan plan{.device = call.device(),
+                     .frames = in.frames,
+                     .batch = in.batch,
+                     .classes = in.classes,
+                     .blank = in.blank,
+                     .padded = in.padded,
+                     .width = in.targets.size(-1),
+                     .label_capacity = in.targets.numel(),
+                     .targets = call.discrete("targets", in.targets),
+                     .input_lengths = call.discrete("input_lengths", in.input_lengths),
+                     .target_lengths = call.discrete("target_lengths", in.target_lengths),
+                     .places = call.workspace<CtcPlace>(in.batch),
+                     .labels = call.workspace<CtcLabel>(in.targets.numel())};
+  plan_ctc(plan);
+  return plan;
+}
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) { CtcFrontEnd<CudaBackend>::implement(library); }
 

@@ -6,7 +6,13 @@
 #include "cuda/discrete.h"
 #include "ops/ctc/ctc.h"
 
+namespace torchops {
+struct CtcArguments;
+}
+
 namespace torchops::cuda {
+
+class Call;
 
 struct CtcPlace {
   int64_t frames, label_count;
@@ -57,7 +63,14 @@ struct CtcLattice {
   Compute<S>* saved;        // out, or null
 };
 
+// Checks what the host can read of the arguments, and queues plan_ctc.
+CtcPlan make_ctc_plan(const CtcArguments& in, Call& call);
 void plan_ctc(const CtcPlan& plan);
+
+// Fills in CtcLattice::normalizers.
+template <class S>
+void find_ctc_normalizers(const CtcPlan& plan, FrameArray<const S> scores, bool normalize,
+                          Compute<S>* normalizers);
 
 template <class S, class W>
 void solve_ctc(const CtcPlan& plan, const CtcLattice<S, W>& lattice);

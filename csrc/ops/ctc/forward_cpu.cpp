@@ -2,32 +2,13 @@
 #include <numeric>
 
 #include "ops/ctc/lattice.h"
+#include "ops/ctc/normalizer.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
 // Work is counted in scores read; a lattice pair costs about as much as kPairCost of them.
 constexpr int64_t kPairCost = 8, kFrameCost = 256, kWorkPerThread = 1 << 15;
-
-// softmax(x) = exp(x - shift) / sum. A NaN or +inf makes the sum NaN.
-template <class T>
-struct Normalizer {
-  T shift, sum;
-};
-
-template <class S>
-Normalizer<Compute<S>> find_normalizer(const S* x, int64_t count) {
-  using T = Compute<S>;
-  const int64_t whole = (count - 1) / kLanes<T> * kLanes<T>, rest = count - whole;
-  const Vec<T> tail = keep_first(load_first(x + whole, rest), rest, -kInfinity<T>);
-  Vec<T> top = tail;
-  for (int64_t c = 0; c < whole; c += kLanes<T>) top = max(top, load(x + c));
-  const T shift = std::max(max_lanes(top), std::numeric_limits<T>::lowest());
-  Vec<T> sum = exp(tail - shift);
-  for (int64_t c = 0; c < whole; c += kLanes<T>) sum += exp(load(x + c) - shift);
-  // The largest term is 1, unless all are -inf. No path crosses such a frame, whatever its sum.
-  return {shift, std::max(sum_lanes(sum), T(1))};
-}
 
 template <class S>
 class SequenceSolver {

@@ -179,11 +179,16 @@ __global__ void write_records(const CtcPlan plan, const CtcLattice<S, W> lattice
 
 }  // namespace
 
+template <class S>
+void find_ctc_normalizers(const CtcPlan& plan, FrameArray<const S> scores, bool normalize,
+                          Compute<S>* normalizers) {
+  launch(plan.device, warp_per_item(plan.frames * plan.batch), find_normalizers<S>, plan, scores,
+         normalize, normalizers);
+}
+
 template <class S, class W>
 void solve_ctc(const CtcPlan& plan, const CtcLattice<S, W>& lattice) {
-  const Grid frames = warp_per_item(plan.frames * plan.batch);
-  launch(plan.device, frames, find_normalizers<S>, plan, lattice.scores, lattice.normalize,
-         lattice.normalizers);
+  find_ctc_normalizers(plan, lattice.scores, lattice.normalize, lattice.normalizers);
 
   constexpr int64_t kStateBytes = 2 * sizeof(W);
   const int64_t states = 2 * std::min(plan.width, plan.frames) + 1;  // of any target that fits
@@ -193,11 +198,13 @@ void solve_ctc(const CtcPlan& plan, const CtcLattice<S, W>& lattice) {
                     static_cast<int>(std::min<int64_t>(round_up(states, kWarpSize), kSweepThreads)),
                     kPartialBytes + shared_states * kStateBytes};
   launch(plan.device, sweeps, sweep<S, W>, plan, lattice, shared_states);
+  const Grid frames = warp_per_item(plan.frames * plan.batch);
   if (lattice.rows) launch(plan.device, frames, write_records<S, W>, plan, lattice);
 }
 
-#define TORCHOPS_INSTANTIATE(S)                                                    \
-  template void solve_ctc(const CtcPlan&, const CtcLattice<S, Mass<Compute<S>>>&); \
+#define TORCHOPS_INSTANTIATE(S)                                                               \
+  template void find_ctc_normalizers(const CtcPlan&, FrameArray<const S>, bool, Compute<S>*); \
+  template void solve_ctc(const CtcPlan&, const CtcLattice<S, Mass<Compute<S>>>&);            \
   template void solve_ctc(const CtcPlan&, const CtcLattice<S, Expectation>&);
 TORCHOPS_FOR_EACH_FLOAT(TORCHOPS_INSTANTIATE)
 

@@ -1,0 +1,126 @@
+"""ctc_align against torchaudio, and monotonic_align against monotonic-alignment-search."""
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+import torchops
+from benchmarks.harness import Case, Comparison, Scaling, Table
+
+
+@dataclass
+class Skipped:
+    title: str
+    reason: str
+
+    def run(self, seconds: float) -> Table:
+        return Table(self.title, ["skipped, because"], [[self.reason]])
+
+
+def needing(peer: str, suite: Comparison) -> Comparison | Skipped:
+    try:
+        importlib.import_module(peer)
+    except (ImportError, OSError) as error:  # torchaudio loads only beside a CUDA build of torch
+        return Skipped(suite.title, f"`{peer}` cannot be imported: {error}")
+    return suite
+
+
+def in_sixty_fourths(*shape: int) -> Tensor:
+    """The peer totals in float32. These scores keep that exact, so both sides find one split."""
+    return (torch.randn(shape) * 64).round() / 64
+
+
+def ctc(frames: int, batch: int, classes: int, labels: int, normalize: bool = True) -> Case:
+    """Compares scores: torchaudio totals in float32, and may take the other side of a near tie."""
+    scores = torch.randn(batch, frames, classes)
+    scores = scores if normalize else scores.log_softmax(2)
+    targets = torch.randint(1, classes, (batch, labels))
+    input_lengths, target_lengths = torch.full((batch,), frames), torch.full((batch,), labels)
+
+    def ours() -> Tensor:
+        lengths = input_lengths, target_lengths
+        return torchops.ctc_align(
+            scores, targets, *lengths, batch_first=True, normalize=normalize
+        ).score
+
+    def peer() -> Tensor:
+        from torchaudio.functional import forced_align
+
+        log_probs = scores.log_softmax(2) if normalize else scores
+        items = zip(
+            *(t.split(1) for t in (log_probs, targets, input_lengths, target_lengths)), strict=True
+        )
+        return torch.cat([forced_align(*item)[1] for item in items]).sum(1)
+
+    # About 20 vector instructions per label, each counted as an FMA, and 15 per score.
+    flops = 2 * frames * batch * (20 * labels + 15 * classes * normalize)
+    return Case(ours, {"torchaudio": peer}, flops, scores.nbytes * normalize)
+
+
+def monotonic(batch: int, tokens: int, frames: int) -> Case:
+    """Lengths run evenly from full down to half."""
+    scores = in_sixty_fourths(batch, tokens, frames)
+    token_lengths, frame_lengths = (
+        torch.linspace(n, n / 2, batch).long() for n in (tokens, frames)
+    )
+    live_tokens = torch.arange(tokens) < token_lengths[:, None]
+    live_frames = torch.arange(frames) < frame_lengths[:, None]
+    mask = (live_tokens[:, :, None] & live_frames[:, None]).float()
+
+    def peer() -> Tensor:
+        from monotonic_alignment_search import maximum_path
+
+        return maximum_path(scores, mask)
+
+    return Case(
+        ours=lambda: torchops.monotonic_align(scores, token_lengths, frame_lengths).durations,
+        peers={"monotonic-alignment-search": peer},
+        exact=lambda: peer().sum(2),
+        tolerance=0,
+        bytes=int(mask.sum()) * scores.element_size(),
+    )
+
+
+CTC_ROWS = [
+    (150, 32, 28, 40),
+    (150, 32, 5000, 20),
+    (500, 32, 1024, 100),
+    (1000, 16, 32, 200),
+    (4000, 1, 32, 800),
+    (15000, 1, 32, 4000),
+]
+MONOTONIC_ROWS = [(32, 50, 200), (32, 150, 800), (16, 400, 2000), (1, 200, 1000)]
+CTC_TENFOLD = [
+    ((1000, 16, 32, 200), (1000, 160, 32, 200)),
+    ((15000, 1, 32, 4000), (150000, 1, 32, 4000)),
+]
+MONOTONIC_TENFOLD = [((32, 150, 800), (320, 150, 800)), ((32, 150, 800), (32, 150, 8000))]
+
+
+def ctc_work(frames: int, batch: int, classes: int, labels: int) -> float:
+    return batch * ((frames - labels) * labels + frames * classes)
+
+
+def against_torchaudio(title: str, make: Callable[..., Case]) -> Comparison | Skipped:
+    return needing("torchaudio", Comparison(title, "T, B, C, labels", make, CTC_ROWS, gate=3))
+
+
+SUITES = [
+    against_torchaudio("CTC alignment of logits", ctc),
+    against_torchaudio("CTC alignment of log-probabilities", partial(ctc, normalize=False)),
+    needing(
+        "monotonic_alignment_search",
+        Comparison("Monotonic alignment", "B, N, T", monotonic, MONOTONIC_ROWS, gate=2),
+    ),
+    Scaling("ctc_align at ten times the length or batch", ctc, CTC_TENFOLD, ctc_work),
+    Scaling(
+        "monotonic_align at ten times the length or batch",
+        monotonic,
+        MONOTONIC_TENFOLD,
+        lambda batch, tokens, frames: batch * tokens * frames,
+    ),
+]

@@ -1,0 +1,108 @@
+"""Best alignments of frames to a known sequence of tokens."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchops._arguments import Discrete, as_int, check_tensor
+from torchops._autograd import wire_constant
+from torchops.ops.ctc import _as_lengths, _batched_inputs
+
+
+class CtcAlignment(NamedTuple):
+    path: Tensor  # (B, T) each frame's class; -1 on padding
+    score: Tensor  # (B,) the path's log-probability
+    spans: Tensor  # (B, L, 2) each label's frames, [first, last + 1); -1 on padding
+
+
+class MonotonicAlignment(NamedTuple):
+    durations: Tensor  # (B, N) frames per token; 0 on padding
+    score: Tensor  # (B,) the sum of the chosen scores
+
+
+def _empty_score(scores: Tensor, batch: int) -> Tensor:
+    return scores.new_empty(batch, dtype=torch.promote_types(scores.dtype, torch.float32))
+
+
+def _fake_ctc_align(log_probs: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    _, _, _, batch_first, _ = rest
+    frames, batch, _ = (log_probs.transpose(0, 1) if batch_first else log_probs).shape
+    labels = targets.shape[1] if targets.dim() == 2 else torch.sym_min(targets.shape[0], frames)
+    path = log_probs.new_empty(batch, frames, dtype=torch.int64)
+    return path, _empty_score(log_probs, batch), path.new_empty(batch, labels, 2)
+
+
+def _fake_monotonic_align(scores: Tensor, *_: Any) -> tuple[Tensor, ...]:
+    batch, tokens, _frames = scores.shape
+    return scores.new_empty(batch, tokens, dtype=torch.int64), _empty_score(scores, batch)
+
+
+_ctc_align = wire_constant("ctc_align", _fake_ctc_align)
+_monotonic_align = wire_constant("monotonic_align", _fake_monotonic_align)
+
+
+def ctc_align(
+    log_probs: Tensor,
+    targets: Discrete,
+    input_lengths: Discrete | None = None,
+    target_lengths: Discrete | None = None,
+    blank: int = 0,
+    *,
+    batch_first: bool = False,
+    normalize: bool = True,
+) -> CtcAlignment:
+    """The most probable CTC path that gives each target. Arguments are as for `ctc_loss`.
+
+    Of equally probable paths it returns the one in which every label begins and ends earliest. A
+    target that cannot fit gets the score -inf, and -1 throughout its path and spans.
+    """
+    inputs = _batched_inputs(
+        "ctc_align", log_probs, targets, input_lengths, target_lengths, blank, batch_first
+    )
+    path, score, spans = _ctc_align(*inputs, normalize)
+    if log_probs.dim() == 2:
+        return CtcAlignment(path[0], score[0], spans[0])
+    return CtcAlignment(path, score, spans)
+
+
+def _as_limit(name: str, value: int) -> int:
+    limit = as_int("monotonic_align", name, value)
+    if not -(2**63) <= limit < 2**63:
+        raise ValueError(f"torchops.monotonic_align: {name} must fit in 64 bits, got {limit}")
+    return limit
+
+
+def monotonic_align(
+    scores: Tensor,
+    token_lengths: Discrete | None = None,
+    frame_lengths: Discrete | None = None,
+    *,
+    min_frames: int = 1,
+    max_frames: int | None = None,
+) -> MonotonicAlignment:
+    """Splits the frames into one run per token, in order, with the highest total score.
+
+    Of equally good splits it returns the one in which every run begins earliest. A sequence with
+    no split gets the score -inf and durations of 0.
+
+    Args:
+        scores: (B, N, T), or (N, T): how well token n suits frame t. -inf forbids the pair.
+        token_lengths: (B,) tokens per sequence. By default N.
+        frame_lengths: (B,) frames per sequence. By default T.
+        min_frames: the shortest run. With 0, tokens may be skipped.
+        max_frames: the longest run. By default there is no limit.
+    """
+    op = "monotonic_align"
+    check_tensor(op, "scores", scores)
+    unbatched = scores.dim() == 2
+    durations, score = _monotonic_align(
+        scores[None] if unbatched else scores,
+        _as_lengths(op, "token_lengths", token_lengths),
+        _as_lengths(op, "frame_lengths", frame_lengths),
+        _as_limit("min_frames", min_frames),
+        None if max_frames is None else _as_limit("max_frames", max_frames),
+    )
+    if unbatched:
+        return MonotonicAlignment(durations[0], score[0])
+    return MonotonicAlignment(durations, score)
