@@ -5,7 +5,6 @@ each. A line is a few of them side by side, and the model reads it one pixel col
 """
 
 import argparse
-import itertools
 import statistics
 import time
 from pathlib import Path
@@ -95,25 +94,12 @@ def train(model: Reader, images: Tensor, digits: Tensor, steps: int) -> None:
         progress.set_postfix(loss=f"{loss:.3f}", refresh=False)
 
 
-def edit_distance(first: list[int], second: list[int]) -> int:
-    row = list(range(len(second) + 1))
-    for i, a in enumerate(first, 1):
-        above, row = row, [i]
-        for j, b in enumerate(second):
-            row.append(min(above[j] + (a != b), above[j + 1] + 1, row[j] + 1))
-    return row[-1]
+def character_error_rate(tokens: Tensor, batch: Batch) -> float:
+    return float(torchops.edit_distance(tokens, batch.labels).sum() / batch.label_counts.sum())
 
 
-def character_error_rate(logits: Tensor, batch: Batch) -> float:
-    """Decodes greedily, and prints the first few lines."""
-    errors = 0
-    for line, (path, length) in enumerate(zip(logits.argmax(2).T, batch.lengths, strict=True)):
-        read = [digit for digit, _ in itertools.groupby(path[:length].tolist()) if digit != BLANK]
-        truth = batch.labels[line, : batch.label_counts[line]].tolist()
-        errors += edit_distance(read, truth)
-        if line < 5:
-            print(f"  written {''.join(map(str, truth)):12}  read {''.join(map(str, read))}")
-    return errors / int(batch.label_counts.sum())
+def spell(digits: Tensor) -> str:
+    return "".join(map(str, digits[digits >= 0].tolist()))
 
 
 def step_milliseconds(models: list[Reader], batch: Batch) -> list[float]:
@@ -155,8 +141,15 @@ def main(arguments: list[str] | None = None) -> float:
     test = compose_lines(images[held_out], digits[held_out], 500)
     with torch.no_grad():
         logits = model(test)
-    error_rate = character_error_rate(logits, test)
-    print(f"character error rate on {len(held_out)} held-out images: {error_rate:.2%}")
+    greedy = torchops.ctc_greedy_decode(logits, test.lengths, BLANK).tokens
+    searched = torchops.ctc_beam_search(logits, test.lengths, BLANK).tokens[:, 0]
+    for written, read in zip(test.labels[:5], searched, strict=False):
+        print(f"  written {spell(written):12}  read {spell(read)}")
+    error_rate = character_error_rate(searched, test)
+    print(
+        f"character error rate on {len(held_out)} held-out images: {error_rate:.2%} "
+        f"({character_error_rate(greedy, test):.2%} by greedy decoding)"
+    )
 
     longest = int(test.lengths.argmax())
     posteriors = torchops.ctc_posteriors(logits[:, longest], test.labels[longest], blank=BLANK)

@@ -6,6 +6,8 @@ from torchops.ops.align import ctc_align, monotonic_align
 from torchops.ops.beam import multi_batch_beam, multi_batch_beam_add
 from torchops.ops.conv3d import conv3d, conv3d_input, conv3d_weight, conv_transpose3d
 from torchops.ops.ctc import ctc_loss, ctc_posteriors
+from torchops.ops.decode import ctc_beam_search, ctc_greedy_decode
+from torchops.ops.edit_distance import edit_distance
 from torchops.ops.fft_conv import fft_conv
 from torchops.ops.fft_product import fft_product, spectral_product
 from torchops.ops.lstm import blstm, lstm
@@ -27,8 +29,11 @@ __all__ = [
     "conv3d_weight",
     "conv_transpose3d",
     "ctc_align",
+    "ctc_beam_search",
+    "ctc_greedy_decode",
     "ctc_loss",
     "ctc_posteriors",
+    "edit_distance",
     "fft_conv",
     "fft_product",
     "lstm",

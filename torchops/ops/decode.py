@@ -1,0 +1,114 @@
+"""From a CTC model's scores to token sequences."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import _register_namedtuple
+
+from torchops._arguments import Discrete, as_int, check_tensor
+from torchops._autograd import autocast_dtype, wire_constant
+from torchops.ops.ctc import _as_lengths
+
+
+class Decoded(NamedTuple):
+    """Beam search adds an `n_best` axis after B. Unbatched scores leave B out."""
+
+    tokens: Tensor  # (B, T), -1 on padding
+    lengths: Tensor  # (B,)
+    frames: Tensor  # (B, T): each token's first frame, -1 on padding
+    score: Tensor  # (B,) log-probabilities
+
+
+# So that an exported program that returns one can be saved.
+_register_namedtuple(Decoded, serialized_type_name="torchops.Decoded")
+
+
+def _fake(log_probs: Tensor, batch_first: bool, *n_best: int) -> tuple[Tensor, ...]:
+    batch, frames, _ = (log_probs if batch_first else log_probs.transpose(0, 1)).shape
+    tokens = log_probs.new_empty((batch, *n_best, frames), dtype=torch.int64)
+    lengths, score = tokens.new_empty((batch, *n_best)), log_probs.new_empty((batch, *n_best))
+    return tokens, lengths, torch.empty_like(tokens), score
+
+
+def _fake_greedy(log_probs: Tensor, lengths: Any, blank: int, batch_first: bool) -> Any:
+    return _fake(log_probs, batch_first)
+
+
+def _fake_beam(log_probs: Tensor, lengths: Any, blank: int, batch_first: bool, *beam: Any) -> Any:
+    _, n_best, _ = beam
+    return _fake(log_probs, batch_first, n_best)
+
+
+_greedy_decode = wire_constant("ctc_greedy_decode", _fake_greedy)
+_beam_search = wire_constant("ctc_beam_search", _fake_beam)
+
+
+def _decode(
+    op: str,
+    native: Callable[..., Any],
+    log_probs: Tensor,
+    input_lengths: Discrete | None,
+    blank: int,
+    batch_first: bool,
+    *options: float,
+) -> Decoded:
+    check_tensor(op, "log_probs", log_probs)
+    if autocast_dtype(log_probs):
+        log_probs = log_probs.float()
+    lengths, blank = _as_lengths(op, "input_lengths", input_lengths), as_int(op, "blank", blank)
+    if log_probs.dim() == 2:
+        return Decoded(
+            *[field[0] for field in native(log_probs[None], lengths, blank, True, *options)]
+        )
+    return Decoded(*native(log_probs, lengths, blank, batch_first, *options))
+
+
+def ctc_greedy_decode(
+    log_probs: Tensor,
+    input_lengths: Discrete | None = None,
+    blank: int = 0,
+    *,
+    batch_first: bool = False,
+) -> Decoded:
+    """Takes each frame's best class, merges repeats and drops blanks.
+
+    The score is that one path's log-probability.
+
+    Args:
+        log_probs: (T, B, C) logits or log-probabilities; (B, T, C) with `batch_first`; or (T, C).
+        input_lengths: (B,) frames per sequence. By default T.
+        blank: the blank's class. A negative one counts from the last.
+    """
+    return _decode(
+        "ctc_greedy_decode", _greedy_decode, log_probs, input_lengths, blank, batch_first
+    )
+
+
+def ctc_beam_search(
+    log_probs: Tensor,
+    input_lengths: Discrete | None = None,
+    blank: int = 0,
+    *,
+    beam_width: int = 16,
+    n_best: int = 1,
+    beam_threshold: float = math.inf,
+    batch_first: bool = False,
+) -> Decoded:
+    """The likeliest token sequences by prefix beam search, best first. It runs on the CPU.
+
+    A score sums over the sequence's paths that stayed in the beam, and its frames are those of the
+    likeliest of them. Other arguments are as for `ctc_greedy_decode`.
+
+    Args:
+        beam_width: the prefixes kept after each frame.
+        n_best: the results per sequence. Any that are lacking have length 0 and the score -inf.
+        beam_threshold: also drops prefixes whose log-probability is this far below the best.
+    """
+    op = "ctc_beam_search"
+    if not isinstance(beam_threshold, int | float | torch.SymFloat):
+        raise TypeError(f"torchops.{op}: beam_threshold must be a number, got {beam_threshold!r}")
+    beam = as_int(op, "beam_width", beam_width), as_int(op, "n_best", n_best), beam_threshold
+    return _decode(op, _beam_search, log_probs, input_lengths, blank, batch_first, *beam)

@@ -1,0 +1,68 @@
+"""The Levenshtein distance between token sequences."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchops._arguments import Discrete, as_discrete, check_tensor
+from torchops._autograd import wire_constant
+from torchops.ops.ctc import _as_lengths
+
+_OP = "edit_distance"
+
+
+def _fake(hypotheses: Tensor, references: Tensor, *_: Any) -> Tensor:
+    beside = references if hypotheses.is_cpu else hypotheses
+    return beside.new_empty(hypotheses.shape[:1], dtype=torch.int64)
+
+
+_edit_distance = wire_constant(_OP, _fake)
+
+
+def _as_tokens(name: str, value: Any, words: dict[str, int]) -> Tensor:
+    """Pads rows of any lengths with -1. A character is its code point, and `words` numbers the
+    longer strings from there on."""
+
+    def number(token: Any) -> Any:
+        if not isinstance(token, str):
+            return token
+        return ord(token) if len(token) == 1 else words.setdefault(token, 0x110000 + len(words))
+
+    if isinstance(value, str):
+        value = list(map(ord, value))
+    elif isinstance(value, list | tuple):
+        rows = [row.tolist() if isinstance(row, Tensor) else row for row in value]
+        if rows and all(isinstance(row, list | tuple | str) for row in rows):
+            width = max(map(len, rows))
+            value = [[*map(number, row), *[-1] * (width - len(row))] for row in rows]
+    tokens = as_discrete(_OP, name, value)
+    check_tensor(_OP, name, tokens)
+    return tokens
+
+
+def edit_distance(
+    hypotheses: Discrete,
+    references: Discrete,
+    hypothesis_lengths: Discrete | None = None,
+    reference_lengths: Discrete | None = None,
+) -> Tensor:
+    """The fewest insertions, deletions and substitutions that turn each hypothesis into its
+    reference, as (B,) int64.
+
+    Args:
+        hypotheses, references: (B, L) tokens, each with an L of its own; or (L,) for one pair. A
+            list may have rows of any lengths, which may be strings or lists of words.
+        hypothesis_lengths, reference_lengths: (B,) tokens per row, which may then have any value.
+            By default a row ends at its first negative token (-1, -100).
+    """
+    words: dict[str, int] = {}
+    first = _as_tokens("hypotheses", hypotheses, words)
+    second = _as_tokens("references", references, words)
+    lengths = (
+        _as_lengths(_OP, "hypothesis_lengths", hypothesis_lengths),
+        _as_lengths(_OP, "reference_lengths", reference_lengths),
+    )
+    if first.dim() == second.dim() == 1:
+        return _edit_distance(first[None], second[None], *lengths)[0]
+    return _edit_distance(first, second, *lengths)
