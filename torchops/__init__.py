@@ -16,6 +16,10 @@ from torchops.ops.subtensor import (
     advanced_set_subtensor,
     advanced_subtensor,
 )
+from torchops.tools.breakpoint import breakpoint
+from torchops.tools.external_loss import external_loss
+from torchops.tools.gradient import gradient, hessian_vector
+from torchops.tools.native_op import native_op
 
 __all__ = [
     "__version__",
@@ -23,6 +27,7 @@ __all__ = [
     "advanced_set_subtensor",
     "advanced_subtensor",
     "blstm",
+    "breakpoint",
     "build_info",
     "conv3d",
     "conv3d_input",
@@ -34,12 +39,16 @@ __all__ = [
     "ctc_loss",
     "ctc_posteriors",
     "edit_distance",
+    "external_loss",
     "fft_conv",
     "fft_product",
+    "gradient",
+    "hessian_vector",
     "lstm",
     "monotonic_align",
     "multi_batch_beam",
     "multi_batch_beam_add",
+    "native_op",
     "nn",
     "spectral_product",
 ]

@@ -1,0 +1,1 @@
+"""Tools for writing and debugging custom gradients."""
