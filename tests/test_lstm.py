@@ -54,14 +54,16 @@ class RecurrenceContract(Contract):
     def samples(self):
         for hidden in (1, 2, 3, 4, 7, 8, 9, 15, 16, 17, 33, 63, 64, 65):
             yield self.make(4, 3, hidden, "state", "lengths")
+        for hidden in (1, 7, 16, 17, 65):
+            yield self.make(4, 3, hidden, "state", "mask", "reset", return_cells=True)
         for batch in (1, 2, 5, 6, 7, 13, 49):
             yield self.make(3, batch, 5, "mask")
         yield self.make(6, 4, 18, "state", "lengths", "mask", "reset", return_cells=True)
         yield self.make(30, 20, 3, "lengths", "reset")  # several chunks
         yield self.make(3, 300, 2, "state")  # one step is more than a chunk
-        yield self.make(0, 2, 3, "state")
-        yield self.make(2, 0, 3, "state", "lengths")
-        yield self.make(2, 2, 0)
+        yield self.make(0, 2, 3, "state", "reset", return_cells=True)
+        yield self.make(2, 0, 3, "state", "lengths", "reset", return_cells=True)
+        yield self.make(2, 2, 0, return_cells=True)
 
     def small_samples(self):
         everything = self.make(4, 3, 2, "state", return_cells=True)
@@ -81,7 +83,8 @@ class RecurrenceContract(Contract):
             yield self.make(4, 3, hidden, "state", "mask", "reset", return_cells=True)
 
     def resized_samples(self):
-        return [self.make(*sizes, 6, "state", "lengths") for sizes in [(3, 4), (5, 7), (9, 2)]]
+        extras, shapes = ("state", "lengths", "mask", "reset"), [(3, 4), (5, 7), (9, 2)]
+        return [self.make(*sizes, 6, *extras, return_cells=True) for sizes in shapes]
 
     def padding(self, sample):
         dead = padding_of(sample, *sample[self.directions[0][0]].shape[:2])
@@ -97,6 +100,7 @@ class RecurrenceContract(Contract):
             ({"lengths": [4, 1.5, 1]}, ValueError, r"lengths\[1\] .* whole number, got 1.5"),
             ({"mask": torch.ones(3, 4)}, ValueError, r"mask must have shape \(4, 3\), got \(3, 4"),
             ({"mask": torch.full((4, 3), 0.5)}, ValueError, r"mask\[0, 0\] .* got 0.5"),
+            ({"reset": torch.ones(4)}, ValueError, r"reset must have shape \(4, 3\), got \(4,\)"),
             ({"reset": torch.full((4, 3), 2)}, ValueError, r"reset\[0, 0\] must be 0 or 1, got 2"),
             ({gates: randn(4, 3, 7)}, ValueError, rf"{gates} .* \(4, 3, 8\), got \(4, 3, 7\)"),
             ({gates: randn(4, 8)}, ValueError, rf"{gates} must have shape .* got \(4, 8\)"),

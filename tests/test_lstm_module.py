@@ -18,20 +18,20 @@ class TestLayer(Contract):
     """The raw layer as the module calls it: shared input, input weights, bias and projection."""
 
     differentiable = ("x", "ih", "bias", "hh", "hr", "h0", "c0")
-    discrete = ("lengths",)
+    discrete = ("lengths", "reset")
     dtypes = (torch.float32, torch.float64)
 
     @staticmethod
-    def arguments(x, ih, bias, hh, h0, c0, lengths, hr=(None, None)):
+    def arguments(x, ih, bias, hh, h0, c0, lengths, reset, hr=(None, None)):
         ways = [(ih[way], bias[way], hh[way], hr[way]) for way in (0, 1)]
-        lengths = torch.as_tensor(lengths)
-        return x, *ways[0], None, *ways[1], h0, c0, lengths, None, None, False, False
+        lengths, reset = torch.as_tensor(lengths), torch.as_tensor(reset)
+        return x, *ways[0], None, *ways[1], h0, c0, lengths, None, reset, False, True
 
     def op(self, **sample):
-        return torch.ops.torchops.lstm(*self.arguments(**sample))[:3]
+        return torch.ops.torchops.lstm(*self.arguments(**sample))
 
     def reference(self, **sample):
-        return layer(*self.arguments(**sample))[:3]
+        return layer(*self.arguments(**sample))
 
     def make(self, frames, batch, inputs, hidden, projected=0):
         width = projected or hidden
@@ -43,6 +43,7 @@ class TestLayer(Contract):
             h0=randn(2, batch, width),
             c0=randn(2, batch, hidden),
             lengths=ragged(frames, batch),
+            reset=torch.arange(frames * batch).view(frames, batch) % 7 == 5,
         )
         return sample.but(hr=randn(2, width, hidden) / hidden**0.5) if projected else sample
 
@@ -179,7 +180,8 @@ def test_dropout_acts_between_layers_in_training_only():
 def test_16_bit_module_rounds_once(dtype):
     narrow = torchops.nn.BLSTM(6, 20, 2, dtype=dtype)
     x = torch.randn(9, 4, 6).to(dtype)
-    actual, expected = narrow(x), copy.deepcopy(narrow).double()(x.double())
+    actual = narrow(x, return_cells=True)
+    expected = copy.deepcopy(narrow).double()(x.double(), return_cells=True)
     assert {result.dtype for result in leaves(actual)} == {dtype}
     assert_close(actual, expected)
 
@@ -210,6 +212,28 @@ def test_reset_follows_batch_first():
     module = torchops.nn.LSTM(3, 5, 2, batch_first=True)
     x = torch.randn(1, 6, 3)
     assert_same_bits(module(x, reset=[[0, 0, 0, 1, 0, 0]])[1], module(x[:, 3:])[1])
+
+
+@pytest.mark.parametrize("form", ["padded", "batch_first", "unbatched", "packed"])
+def test_cells_are_the_last_layers(form):
+    ours, stock = twins(3, 5, 2, batch_first=form == "batch_first", proj_size=2)
+    x, lengths = randn(4, 2, 3).requires_grad_(), [3, 4]
+    if form == "packed":
+        packed = ours(pack_padded_sequence(x, lengths, enforce_sorted=False), return_cells=True)[2]
+        cells = pad_packed_sequence(packed)[0]
+    elif form == "unbatched":
+        columns = [ours(x[:, b], lengths=lengths[b], return_cells=True)[2] for b in range(2)]
+        cells = torch.stack(columns, 1)
+    else:
+        time = int(ours.batch_first)
+        cells = ours(x.movedim(0, time), lengths=lengths, return_cells=True)[2].movedim(time, 0)
+    expected = torch.zeros_like(cells)
+    for b, length in enumerate(lengths):
+        for t in range(length):
+            expected[t, b] = stock(x[: t + 1, b])[1][1][-1]
+    assert_close(
+        *([each, torch.autograd.grad(Contract.energy(each), x)] for each in (cells, expected))
+    )
 
 
 def test_parametrized_and_pickled_modules():

@@ -11,6 +11,7 @@ from torchops.ops.edit_distance import edit_distance
 from torchops.ops.fft_conv import fft_conv
 from torchops.ops.fft_product import fft_product, spectral_product
 from torchops.ops.lstm import blstm, lstm
+from torchops.ops.lstm_cell import lstm_cell
 from torchops.ops.subtensor import (
     advanced_inc_subtensor,
     advanced_set_subtensor,
@@ -20,6 +21,7 @@ from torchops.tools.breakpoint import breakpoint
 from torchops.tools.external_loss import external_loss
 from torchops.tools.gradient import gradient, hessian_vector
 from torchops.tools.native_op import native_op
+from torchops.tools.dynamic_rnn import dynamic_rnn
 
 __all__ = [
     "__version__",
@@ -40,12 +42,14 @@ __all__ = [
     "ctc_posteriors",
     "edit_distance",
     "external_loss",
+    "dynamic_rnn",
     "fft_conv",
     "fft_product",
     "gradient",
     "hessian_vector",
     "lstm",
     "monotonic_align",
+    "lstm_cell",
     "multi_batch_beam",
     "multi_batch_beam_add",
     "native_op",

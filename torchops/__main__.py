@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import torchops
 from torchops._native import cuda_obstacle
-from torchops.reference import beam, conv3d, ctc, fft, lstm, subtensor
+from torchops.reference import beam, conv3d, ctc, fft, lstm, lstm_cell, subtensor
 
 TOLERANCE = 2e-5
 Shapes = list[tuple[int, ...]]
@@ -48,6 +48,7 @@ def checks() -> Iterator[Check]:
             plain_blstm,
             shapes,
         )
+    yield same_call("lstm_cell", lstm_cell, [(3, 76), (3, 19)], torch.tensor([1, 0, 1]))
 
     starts, indices = torch.tensor([-2, 7, 3]), torch.tensor([4.0, 0, 4, -1, 2])
     yield same_call("multi_batch_beam", beam, [(20, 3, 7)], starts, lengths, 6, "pad")

@@ -96,11 +96,13 @@ class LSTM(nn.Module):
         lengths: Discrete | None = None,
         mask: Discrete | None = None,
         reset: Discrete | None = None,
-    ) -> tuple[Any, State]:
+        return_cells: bool = False,
+    ) -> tuple[Any, ...]:
         """Returns ``output, (h_n, c_n)`` as ``torch.nn.LSTM`` does.
 
         `lengths`, `mask` and `reset` are as for `torchops.lstm`; the last two are (B, T) with
-        `batch_first`, and (T,) for unbatched input.
+        `batch_first`, and (T,) for unbatched input. With `return_cells` the last layer's cell
+        state of every step comes third, laid out like `output`.
         """
         h0, c0 = split_state(_OP, "hx", hx)
         lengths = as_discrete(_OP, "lengths", lengths)
@@ -110,9 +112,21 @@ class LSTM(nn.Module):
                 raise ValueError(
                     f"torchops.{_OP}: a PackedSequence takes no lengths, mask or reset"
                 )
-            return self._forward_packed(input, h0, c0)
+            sequences, state = self._forward_packed(input, h0, c0, return_cells)
+        else:
+            check_tensor(_OP, "input", input)
+            sequences, state = self._forward_tensor(input, h0, c0, lengths, flags, return_cells)
+        return sequences[0], state, *sequences[1:]
 
-        check_tensor(_OP, "input", input)
+    def _forward_tensor(
+        self,
+        input: Tensor,
+        h0: Tensor | None,
+        c0: Tensor | None,
+        lengths: Tensor | None,
+        flags: list[Tensor | None],
+        return_cells: bool,
+    ) -> tuple[list[Any], State]:
         if input.dim() not in (2, 3) or input.shape[-1] != self.input_size:
             raise ValueError(
                 f"torchops.{_OP}: input must have 2 or 3 axes, the last of size {self.input_size}, "
@@ -124,13 +138,16 @@ class LSTM(nn.Module):
             self._check_state(h0, c0, ())
             h0, c0, *flags = [None if t is None else t.unsqueeze(1) for t in (h0, c0, *flags)]
             lengths = None if lengths is None else lengths.reshape(-1)
-            output, h_n, c_n = self._forward_padded(input.unsqueeze(1), h0, c0, lengths, *flags)
-            return output.squeeze(1), (h_n.squeeze(1), c_n.squeeze(1))
+            input = input.unsqueeze(1)
+            sequences, (h_n, c_n) = self._forward_padded(
+                input, h0, c0, return_cells, lengths, *flags
+            )
+            return [each.squeeze(1) for each in sequences], (h_n.squeeze(1), c_n.squeeze(1))
         if self.batch_first:
             input, flags = input.transpose(0, 1), [None if f is None else f.T for f in flags]
         self._check_state(h0, c0, input.shape[1:2])
-        output, h_n, c_n = self._forward_padded(input, h0, c0, lengths, *flags)
-        return output.transpose(0, 1) if self.batch_first else output, (h_n, c_n)
+        sequences, state = self._forward_padded(input, h0, c0, return_cells, lengths, *flags)
+        return [each.transpose(0, 1) if self.batch_first else each for each in sequences], state
 
     def _check_state(self, h0: Tensor | None, c0: Tensor | None, batch: tuple[int, ...]) -> None:
         if h0 is not None:
@@ -140,8 +157,8 @@ class LSTM(nn.Module):
             _check_shape("c0", c0, (len(self._suffixes), *batch, self.hidden_size))
 
     def _forward_packed(
-        self, packed: PackedSequence, h0: Tensor | None, c0: Tensor | None
-    ) -> tuple[PackedSequence, State]:
+        self, packed: PackedSequence, h0: Tensor | None, c0: Tensor | None, return_cells: bool
+    ) -> tuple[list[Any], State]:
         data, batch_sizes, order = packed.data, packed.batch_sizes, packed.sorted_indices
         frames, batch = len(batch_sizes), int(batch_sizes[0])
         _check_shape("the packed data", data, (int(batch_sizes.sum()), self.input_size))
@@ -152,13 +169,22 @@ class LSTM(nn.Module):
         if packed.unsorted_indices is not None:
             mask = mask.to(data.device)[:, packed.unsorted_indices]
         padded = data.new_empty(frames * batch, self.input_size).index_put((places,), data)
-        output, h_n, c_n = self._forward_padded(padded.view(frames, batch, -1), h0, c0, None, mask)
-        rows = output.flatten(0, 1).index_select(0, places)
-        return PackedSequence(rows, batch_sizes, order, packed.unsorted_indices), (h_n, c_n)
+        padded = padded.view(frames, batch, -1)
+        sequences, state = self._forward_padded(padded, h0, c0, return_cells, None, mask)
+        rows = [each.flatten(0, 1).index_select(0, places) for each in sequences]
+        return [packed._replace(data=each) for each in rows], state
 
     def _forward_padded(
-        self, x: Any, h0: Any, c0: Any, lengths: Any, mask: Any = None, reset: Any = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+        self,
+        x: Any,
+        h0: Any,
+        c0: Any,
+        return_cells: bool,
+        lengths: Any,
+        mask: Any = None,
+        reset: Any = None,
+    ) -> tuple[list[Tensor], State]:
+        """Returns a list of the output and, if asked for, the cells; and the final state."""
         weights = [weight for suffix in self._suffixes for weight in self._weights(suffix)]
         (x, h0, c0, *weights), narrow = widen(_OP, [x, h0, c0, *weights])
         directions = 2 if self.bidirectional else 1
@@ -174,13 +200,16 @@ class LSTM(nn.Module):
                 operands[5 * way + 1 : 5 * way + 5] = weight_ih, bias, weight_hh, weight_hr
             own = slice(2 * layer, 2 * layer + 2) if self.bidirectional else layer
             state = (None, None) if h0 is None else (h0[own], c0[own])
-            x, h_n, c_n, _ = lstm_layer(*operands, *state, lengths, mask, reset, False, False)
+            with_cells = return_cells and layer == self.num_layers - 1
+            x, h_n, c_n, cells = lstm_layer(
+                *operands, *state, lengths, mask, reset, False, with_cells
+            )
             finals_h.append(h_n)
             finals_c.append(c_n)
         join = torch.cat if self.bidirectional else torch.stack
-        if narrow:
-            return x.to(narrow), join(finals_h).to(narrow), join(finals_c).to(narrow)
-        return x, join(finals_h), join(finals_c)
+        results = [join(finals_h), join(finals_c), x, *([cells] if return_cells else [])]
+        h_n, c_n, *sequences = [result.to(narrow) for result in results] if narrow else results
+        return sequences, (h_n, c_n)
 
 
 class BLSTM(LSTM):

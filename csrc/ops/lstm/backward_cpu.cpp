@@ -1,14 +1,13 @@
-// The LSTM's backward pass. With d for a gradient and the gates already activated, each step is
+// The LSTM's backward pass. With d for a gradient, each step is
 //
-//   dh += d output            dm = dh weight_hr         dc += dm o (1 - tanh(c')^2) + d cells
-//   dz  = (dc g i (1 - i),  dc c f (1 - f),  dc i (1 - g^2),  dm tanh(c') o (1 - o))
-//   dh  = dz weight_hh        dc  = dc f
+//   dh += d output            dm = dh weight_hr         dc += d cells
+//   dz, dc as in gates.h      dh = dz weight_hh
 //
 // and each chunk's dz then gives its part of the weights' and the input's gradients.
 #include <optional>
 #include <thread>
 
-#include "cpu/vec_math.h"
+#include "ops/lstm/gates.h"
 #include "ops/lstm/passes.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -215,18 +214,12 @@ class BackwardPass {
     T* dz_column = dz_.data() + row * dz_stride + unit;
     T* m_column = grad_in_.weight_hr ? m_rows_.data() + row * stride + unit : nullptr;
     for (int64_t rank = ranks.begin; rank < ranks.end; ++rank, record += 5 * kStep) {
-      const Vec<T> i = load(record), f = load(record + kStep), g = load(record + 2 * kStep);
-      const Vec<T> o = load(record + 3 * kStep), c = load(record + 4 * kStep);
-      const Vec<T> squashed = tanh(fma(f, c, i * g)), one = broadcast(T(1));
-      const Vec<T> dm = load_first(dm_column + rank * stride, lanes);
-      const Vec<T> dc = fma(dm * o, fma(-squashed, squashed, one), load(dc_column + rank * stride));
-      T* dz = dz_column + rank * dz_stride;
-      store_first(dz, dc * g * (i * (1 - i)), lanes);
-      store_first(dz + hidden, dc * c * (f * (1 - f)), lanes);
-      store_first(dz + 2 * hidden, dc * i * fma(-g, g, one), lanes);
-      store_first(dz + 3 * hidden, dm * squashed * (o * (1 - o)), lanes);
-      store(dc_column + rank * stride, dc * f);
-      if (m_column) store(m_column + rank * stride, o * squashed);
+      const auto [dz, dc, m] = differentiate_step(
+          Gates<T>::read(record, kStep), load(record + 4 * kStep),
+          load_first(dm_column + rank * stride, lanes), load(dc_column + rank * stride));
+      dz.write(dz_column + rank * dz_stride, hidden, lanes);
+      store(dc_column + rank * stride, dc);
+      if (m_column) store(m_column + rank * stride, m);
     }
   }
 

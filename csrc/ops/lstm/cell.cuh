@@ -1,7 +1,7 @@
-// One hidden unit at one step, in both passes. The formulas are in lstm.h and backward_cpu.cpp.
+// One hidden unit of a layer at one step, in both passes: what it reads and writes.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "ops/lstm/gates.cuh"
 #include "ops/lstm/lstm_cuda.h"
 
 namespace torchops::cuda {
@@ -14,11 +14,6 @@ struct Unit {
     return {index / width / batch, index / width % batch, index % width};
   }
 };
-
-template <class T>
-__device__ T sigmoid(T x) {
-  return 1 / (1 + exp(-x));
-}
 
 // Stores a step's output and moves the running h on to it.
 template <class T>
@@ -46,18 +41,15 @@ __device__ T update_cell(const LstmSteps& steps, const LstmForwardState<T>& stat
   if (kind != StepKind::kSkip) {
     T* gates = state.gates + row * 4 * hidden + unit;
     const T* bias = d ? state.bias[1] : state.bias[0];
-    T z[4];
-#pragma unroll
-    for (int gate = 0; gate < 4; ++gate) {
-      z[gate] = gates[gate * hidden] + (bias ? bias[gate * hidden + unit] : 0);
-      if (kind == StepKind::kContinue) z[gate] += recurrent[gate * hidden + unit];
-      z[gate] = gate == 2 ? tanh(z[gate]) : sigmoid(z[gate]);
-      if (state.incoming_c) gates[gate * hidden] = z[gate];
-    }
+    Gates<T> z = Gates<T>::read(gates, hidden);
+    if (bias) z = z + Gates<T>::read(bias + unit, hidden);
+    if (kind == StepKind::kContinue) z = z + Gates<T>::read(recurrent + unit, hidden);
+    z = z.activated();
+    if (state.incoming_c) z.write(gates, hidden);
     if (kind == StepKind::kRestart) c = 0;
     if (state.incoming_c) state.incoming_c[row * hidden + unit] = c;
-    c = fma(z[1], c, z[0] * z[2]);
-    m = z[3] * tanh(c);
+    c = z.next_cell(c);
+    m = z.o * tanh(c);
   }
   if (state.out.cells.data) {
     state.out.cells.row(steps.frame(d, step), b)[d * hidden + unit] =
@@ -88,27 +80,18 @@ __device__ void differentiate_cell(const LstmSteps& steps, const LstmBackwardSta
   const auto [d, b, unit] = at;
   const int64_t hidden = steps.sizes.hidden, row = steps.row(d, step, b);
   const StepKind kind = steps.kind(d, step, b);
-  T dz[4] = {}, m = 0;
+  StepGradient<T> found{};
   if (kind != StepKind::kSkip) {
-    const T* gates = state.gates + row * 4 * hidden + unit;
-    const T i = gates[0], f = gates[hidden], g = gates[2 * hidden], o = gates[3 * hidden];
-    const T c = state.incoming_c[row * hidden + unit], squashed = tanh(fma(f, c, i * g));
     const FrameArray<const T> grad = state.grad_out.cells;
     if (grad.data) dc += grad.row(steps.frame(d, step), b)[d * hidden + unit];
-    dc += dm * o * (1 - squashed * squashed);
-    dz[0] = dc * g * (i * (1 - i));
-    dz[1] = dc * c * (f * (1 - f));
-    dz[2] = dc * i * (1 - g * g);
-    dz[3] = dm * squashed * (o * (1 - o));
-    dc = kind == StepKind::kContinue ? dc * f : 0;
-    m = o * squashed;
+    found = differentiate_step(Gates<T>::read(state.gates + row * 4 * hidden + unit, hidden),
+                               state.incoming_c[row * hidden + unit], dm, dc);
+    dc = kind == StepKind::kContinue ? found.dc : 0;
   }
-#pragma unroll
-  for (int gate = 0; gate < 4; ++gate) {
-    state.dz[(row * 4 + gate) * hidden + unit] = dz[gate];
-    sent[gate * hidden + unit] = kind == StepKind::kContinue ? dz[gate] : 0;
-  }
-  if (state.m_rows) state.m_rows[row * hidden + unit] = m;
+  found.dz.write(state.dz + row * 4 * hidden + unit, hidden);
+  if (kind != StepKind::kContinue) found.dz = {};
+  found.dz.write(sent + unit, hidden);
+  if (state.m_rows) state.m_rows[row * hidden + unit] = found.m;
 }
 
 }  // namespace torchops::cuda

@@ -2,7 +2,7 @@
 // group of units, and a panel's product goes straight through the gates while it is in L1.
 #include <optional>
 
-#include "cpu/vec_math.h"
+#include "ops/lstm/gates.h"
 #include "ops/lstm/passes.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -148,14 +148,14 @@ class ForwardPass {
     constexpr int kStep = kLanes<T>;
     const int64_t stride = c_stride_;
     for (int64_t row = 0; row < count; ++row, sums += kWidth) {
-      const Vec<T> i = sigmoid(load(sums)), f = sigmoid(load(sums + kStep));
-      const Vec<T> g = tanh(load(sums + 2 * kStep)), o = sigmoid(load(sums + 3 * kStep));
+      const Gates<T> gates = Gates<T>::read(sums, kStep).activated();
       const Vec<T> incoming = load(c + row * stride);
-      store(c + row * stride, fma(f, incoming, i * g));
-      store(m + row * stride, o);
+      store(c + row * stride, gates.next_cell(incoming));
+      store(m + row * stride, gates.o);
       if (records) {
-        for (const Vec<T> kept : {i, f, g, o, incoming})
-          store(std::exchange(records, records + kStep), kept);
+        gates.write(records, kStep);
+        store(records + 4 * kStep, incoming);
+        records += 5 * kStep;
       }
     }
     for (int64_t at = 0; at < count * stride; at += stride) {

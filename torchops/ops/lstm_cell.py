@@ -1,0 +1,97 @@
+"""One fused LSTM step, for decoders that compute their own gate input."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchops._arguments import Discrete, as_discrete, check_tensor
+from torchops._autograd import NativeFunction, autocast_dtype, pull_back, wire
+from torchops._operands import batch_first
+from torchops.reference import lstm_cell as reference
+
+_OP = "lstm_cell"
+
+
+def _as_one_batch(
+    call: Callable[..., Sequence[Tensor]], size: int, in_dims: Sequence[Any], args: Sequence[Any]
+) -> tuple[tuple[Tensor, ...], int]:
+    """Rows are independent, so vmap's axis joins the batch."""
+
+    def joined(arg: Any, dim: int | None) -> Any:
+        if not isinstance(arg, Tensor):
+            return arg
+        arg = batch_first(arg, dim, size)
+        if arg.dim() < 2:
+            raise ValueError(f"torchops.{_OP}: every tensor must have a batch axis, got a scalar")
+        return arg.flatten(0, 1)
+
+    results = call(*map(joined, args, in_dims))
+    return tuple(rows.unflatten(0, (size, rows.shape[0] // size)) for rows in results), 0
+
+
+class LstmCell(NativeFunction):
+    op = _OP
+    tensor_count, differentiable = 3, (0, 1)
+    reference = staticmethod(reference.lstm_cell)
+
+    @staticmethod
+    def fake(gates: Tensor, cell: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        return cell.new_empty(cell.shape), cell.new_empty(cell.shape)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        wants_gates, wants_cell, _ = ctx.needs_input_grad
+        grad_gates, grad_cell = _backward(*grads, *ctx.saved_tensors, wants_gates, wants_cell)
+        return grad_gates if wants_gates else None, grad_cell if wants_cell else None, None
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
+        if not info.batch_size:
+            return super().vmap(info, in_dims, *args)
+        return _as_one_batch(_forward, info.batch_size, in_dims, args)
+
+
+class LstmCellBackward(NativeFunction):
+    """Takes the gradients of h and c, the op's arguments, and whether the gates and the cell want
+    a gradient. One that is not wanted comes back empty."""
+
+    op = "lstm_cell_backward"
+    tensor_count, differentiable = 5, (0, 1, 2, 3)
+
+    @staticmethod
+    def fake(*args: Any) -> tuple[Tensor, ...]:
+        pairs = zip(args[2:4], args[5:], strict=True)
+        return tuple(like.new_empty(like.shape if wanted else (0,)) for like, wanted in pairs)
+
+    @staticmethod
+    def reference(*args: Any) -> tuple[Tensor, ...]:
+        pairs = zip(
+            pull_back(LstmCell.reference, args[2:5], (0, 1), args[:2]), args[5:], strict=True
+        )
+        return tuple(grad if wanted else grad.new_zeros(0) for grad, wanted in pairs)
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
+        if not info.batch_size:
+            return super().vmap(info, in_dims, *args)
+        return _as_one_batch(_backward, info.batch_size, in_dims, args)
+
+
+_forward, _backward = wire(LstmCell), wire(LstmCellBackward)
+
+
+def lstm_cell(gates: Tensor, cell: Tensor, mask: Discrete | None = None) -> tuple[Tensor, Tensor]:
+    """One LSTM step. Returns ``h, c``, each with the shape and dtype of `cell`.
+
+    Args:
+        gates: (B, 4H) in the order i, f, g, o, with the bias and the recurrent term added.
+        cell: (B, H), in the dtype of `gates`, or in float32 beside 16-bit gates.
+        mask: (B,). A row with 0 is skipped: its h is zero and its c is `cell`.
+    """
+    check_tensor(_OP, "gates", gates)
+    check_tensor(_OP, "cell", cell)
+    if cell.dtype != gates.dtype and autocast_dtype(gates) and autocast_dtype(cell):
+        cell = cell.to(torch.float32)
+    return _forward(gates, cell, as_discrete(_OP, "mask", mask))
