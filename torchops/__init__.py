@@ -1,6 +1,7 @@
 """Fast, exact custom autograd ops for PyTorch."""
 
 from torchops import nn
+from torchops._accelerate import accelerate
 from torchops._native import __version__, build_info
 from torchops.ops.align import ctc_align, monotonic_align
 from torchops.ops.beam import multi_batch_beam, multi_batch_beam_add
@@ -25,6 +26,7 @@ from torchops.tools.dynamic_rnn import dynamic_rnn
 
 __all__ = [
     "__version__",
+    "accelerate",
     "advanced_inc_subtensor",
     "advanced_set_subtensor",
     "advanced_subtensor",

@@ -9,6 +9,13 @@
 #include <sys/mman.h>
 #endif
 
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes)
+#endif
+
 #include "core/scalar.h"
 
 namespace torchops::cpu {
@@ -50,12 +57,15 @@ void* allocate(int64_t count, int64_t element_bytes) {
   if (!block) throw std::bad_alloc();
   uint8_t* data = block + kCacheLineBytes - reinterpret_cast<uintptr_t>(block) % kCacheLineBytes;
   data[-1] = data - block;
+  ASAN_POISON_MEMORY_REGION(data + bytes, kCacheLineBytes - data[-1]);
+  ASAN_POISON_MEMORY_REGION(block, data - block);
   prepare_fresh_memory(data, bytes);
   return data;
 }
 
 void release(void* data) {
   auto* bytes = static_cast<uint8_t*>(data);
+  ASAN_UNPOISON_MEMORY_REGION(bytes - 1, 1);
   std::free(bytes - bytes[-1]);
 }
 

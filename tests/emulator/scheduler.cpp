@@ -15,6 +15,7 @@
 #include <string>
 #include <vector>
 
+#include "sanitizer.h"
 #include "settings.h"
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -53,20 +54,28 @@ std::mutex running;
 Fiber fibers[kMaxThreads];
 uint64_t published[2][kMaxThreads];  // two rounds: a lane may publish again before all have read
 jmp_buf scheduler;
+Stack scheduler_stack;
 const std::function<void()>* thread_body;
 std::string failed_assertion;
 std::map<const void*, size_t> shared_allowance;
 std::minstd_rand shuffler;
 thread_local std::string last_error;
 
+void leave_fiber() {
+  departing_for(scheduler_stack);
+  jump(scheduler);
+}
+
 void wait(State state, int line) {
   Fiber& fiber = fibers[threadIdx.x];
   fiber.state = state;
   fiber.line = line;
-  if (!_setjmp(fiber.context)) _longjmp(scheduler, 1);
+  if (!_setjmp(fiber.context)) leave_fiber();
+  arrived_from(&scheduler_stack);
 }
 
 void fiber_main() {
+  arrived_from(&scheduler_stack);
   for (;;) {
     (*thread_body)();
     wait(State::kDone, 0);
@@ -74,9 +83,11 @@ void fiber_main() {
 }
 
 // ucontext only gives a fiber its stack. Switches use _longjmp, which makes no system call.
-[[noreturn, gnu::noinline]] void enter(Fiber& fiber) {
-  if (fiber.stack) _longjmp(fiber.context, 1);
-  fiber.stack.reset(new char[kStackBytes]);
+[[gnu::noinline]] void enter(Fiber& fiber) {
+  const bool started = fiber.stack != nullptr;
+  if (!started) fiber.stack.reset(new char[kStackBytes]);
+  departing_for({fiber.stack.get(), kStackBytes});
+  if (started) jump(fiber.context);
   static ucontext_t start;
   getcontext(&start);
   start.uc_stack = {.ss_sp = fiber.stack.get(), .ss_flags = 0, .ss_size = kStackBytes};
@@ -88,6 +99,7 @@ void fiber_main() {
 [[gnu::noinline]] void resume(unsigned thread) {
   threadIdx = thread;
   if (!_setjmp(scheduler)) enter(fibers[thread]);
+  arrived_from(nullptr);
   if (!failed_assertion.empty()) throw Failure{std::exchange(failed_assertion, {})};
 }
 
@@ -115,9 +127,7 @@ bool release(unsigned first, unsigned last, State state, const char* what) {
   return true;
 }
 
-void run_block(size_t shared_bytes) {
-  unsigned char* shared = torchops::cuda::shared_bytes;
-  std::fill_n(shared, shared_bytes + kSharedGuard, kPoison);
+void run_threads() {
   for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].exchanges = 0;
   const std::vector<unsigned> lanes = in_order(kWarpSize);
   do {
@@ -128,6 +138,15 @@ void run_block(size_t shared_bytes) {
       } while (release(first, first + kWarpSize, State::kAtWarpExchange, "warp exchange"));
     }
   } while (release(0, blockDim.x, State::kAtBarrier, "barrier"));
+}
+
+void run_block(size_t shared_bytes) {
+  unsigned char* shared = torchops::cuda::shared_bytes;
+  std::fill_n(shared, shared_bytes + kSharedGuard, kPoison);
+  {
+    const OutOfBounds guard(shared + shared_bytes, kSharedGuard);
+    run_threads();
+  }
   if (std::count(shared + shared_bytes, shared + shared_bytes + kSharedGuard, kPoison) !=
       kSharedGuard) {
     throw Failure{"a write past the end of shared memory"};
@@ -141,7 +160,8 @@ cudaError_t fail(std::string message) {
 
 [[noreturn]] void fail_in_kernel(const char* message) {
   failed_assertion = message;
-  _longjmp(scheduler, 1);
+  leave_fiber();
+  std::abort();
 }
 
 }  // namespace

@@ -9,10 +9,12 @@ from torchops.ops.conv3d import algorithm_number, conv3d, conv_transpose3d
 
 
 class _WithAlgorithm(nn.Module):
-    algorithm = "auto"
-
-    def __init__(self, *args: Any, algorithm: str = "auto", **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, device: Any = None, algorithm: str = "auto", **kwargs: Any
+    ) -> None:
         algorithm_number(f"nn.{type(self).__name__}", algorithm)
+        if device is not None:  # named here because nn.utils.skip_init looks for it
+            kwargs["device"] = device
         super().__init__(*args, **kwargs)
         self.algorithm = algorithm
 

@@ -6,7 +6,7 @@ from torchops._arguments import Discrete
 from torchops.ops.ctc import ctc_loss
 
 
-class CTCLoss(nn.Module):
+class CTCLoss(nn.CTCLoss):
     """A drop-in for ``torch.nn.CTCLoss`` that also takes raw logits. See `torchops.ctc_loss`."""
 
     def __init__(
@@ -16,12 +16,11 @@ class CTCLoss(nn.Module):
         zero_infinity: bool = False,
         *,
         batch_first: bool = False,
+        normalize: bool = True,
     ) -> None:
-        super().__init__()
-        self.blank = blank
-        self.reduction = reduction
-        self.zero_infinity = zero_infinity
+        super().__init__(blank, reduction, zero_infinity)
         self.batch_first = batch_first
+        self.normalize = normalize
 
     def forward(
         self,
@@ -39,8 +38,9 @@ class CTCLoss(nn.Module):
             self.reduction,
             self.zero_infinity,
             batch_first=self.batch_first,
+            normalize=self.normalize,
         )
 
     def extra_repr(self) -> str:
-        options = "blank", "reduction", "zero_infinity", "batch_first"
+        options = "blank", "reduction", "zero_infinity", "batch_first", "normalize"
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in options)

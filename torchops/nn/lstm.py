@@ -1,4 +1,7 @@
-"""LSTM modules. They cannot subclass ``torch.nn.LSTM``, whose instances Dynamo refuses."""
+"""LSTM modules. They cannot subclass ``torch.nn.LSTM``, whose instances Dynamo refuses.
+
+`accelerate` gives this class to stock instances, so it may hold no state that they lack.
+"""
 
 import math
 import numbers
@@ -47,11 +50,9 @@ class LSTM(nn.Module):
         self.bidirectional = bidirectional
         self.proj_size = proj_size
 
-        directions = ("", "_reverse") if bidirectional else ("",)
-        self._suffixes = [f"_l{layer}{way}" for layer in range(num_layers) for way in directions]
         gates, width = 4 * hidden_size, proj_size or hidden_size
         for suffix in self._suffixes:
-            inputs = input_size if suffix.startswith("_l0") else width * len(directions)
+            inputs = input_size if suffix.startswith("_l0") else width * (2 if bidirectional else 1)
             shapes: dict[str, tuple[int, ...]] = {
                 "weight_ih": (gates, inputs),
                 "weight_hh": (gates, width),
@@ -76,6 +77,11 @@ class LSTM(nn.Module):
     @property
     def all_weights(self) -> list[list[Tensor]]:
         return [[w for w in self._weights(suffix) if w is not None] for suffix in self._suffixes]
+
+    @property
+    def _suffixes(self) -> list[str]:
+        directions = ("", "_reverse") if self.bidirectional else ("",)
+        return [f"_l{layer}{way}" for layer in range(self.num_layers) for way in directions]
 
     def _weights(self, suffix: str) -> list[Any]:
         present = True, True, self.bias, self.bias, self.proj_size

@@ -1,0 +1,98 @@
+"""Turns the stock layers of a model into ours.
+
+A layer keeps its identity and changes its class, as PyTorch's own lazy and parametrized modules do.
+Nothing is copied, so whatever refers to the layer, its parameters or its hooks stays right.
+"""
+
+import logging
+from typing import Any, TypeVar
+
+import torch
+from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
+from torch.nn.utils.parametrize import is_parametrized
+
+import torchops.nn as ours
+from torchops._native import cuda_obstacle
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_log = logging.getLogger("torchops")
+
+# Each stock class, ours, and the settings that only ours has. The stock loss takes its scores as
+# they are, so ours must not normalise them.
+_SWAPS: dict[type[nn.Module], tuple[type[nn.Module], dict[str, Any]]] = {
+    nn.LSTM: (ours.LSTM, {}),
+    nn.Conv3d: (ours.Conv3d, {"algorithm": "auto"}),
+    nn.ConvTranspose3d: (ours.ConvTranspose3d, {"algorithm": "auto"}),
+    nn.CTCLoss: (ours.CTCLoss, {"batch_first": False, "normalize": False}),
+}
+_OURS = tuple(getattr(ours, name) for name in ours.__all__)
+# nn.LSTM's second list of its weights would go stale, and weak references cannot be pickled.
+_STOCK_CACHES = "_flat_weights", "_flat_weight_refs"
+
+
+def accelerate(model: Model) -> Model:
+    """Swaps every ``nn.LSTM``, ``nn.Conv3d``, ``nn.ConvTranspose3d`` and ``nn.CTCLoss`` in `model`,
+    or `model` itself, for ours, in place. Returns `model`.
+
+    Layers and parameters stay the same objects, so optimizers, checkpoints, tied weights and hooks
+    carry on. A layer that cannot be swapped faithfully is left, with a warning on the "torchops"
+    logger that says why.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"torchops.accelerate: model must be a torch.nn.Module, got {type(model).__name__}"
+        )
+    for path, layer in model.named_modules():
+        stock = _stock_class(layer)
+        if stock is None:
+            continue
+        name = f"{path or 'the model'} ({type(layer).__name__})"
+        if obstacle := _obstacle(layer, stock, model):
+            _log.warning("torchops.accelerate left %s: %s", name, obstacle)
+            continue
+        layer.__class__, settings = _SWAPS[stock]
+        vars(layer).update(settings)
+        for cache in _STOCK_CACHES:
+            vars(layer).pop(cache, None)
+        _log.info("torchops.accelerate swapped %s", name)
+    return model
+
+
+def _stock_class(layer: nn.Module) -> type[nn.Module] | None:
+    if isinstance(layer, torch.jit.ScriptModule):
+        return next((stock for stock in _SWAPS if stock.__name__ == layer.original_name), None)
+    if isinstance(layer, _OURS):
+        return None
+    return next((stock for stock in _SWAPS if isinstance(layer, stock)), None)
+
+
+def _obstacle(layer: nn.Module, stock: type[nn.Module], model: nn.Module) -> str | None:
+    if isinstance(layer, torch.jit.ScriptModule):
+        return "it is compiled by TorchScript"
+    if is_parametrized(layer):
+        return "it has parametrizations; register them after accelerate"
+    if isinstance(layer, LazyModuleMixin):
+        return "it is lazy; run a batch through it first"
+    if type(layer) is not stock:
+        return f"it is a subclass of nn.{stock.__name__}, and may behave differently"
+    for name in vars(layer):
+        if callable(getattr(stock, name, None)):
+            return f"its method {name} has been replaced"
+    for name in _SWAPS[stock][1]:
+        if hasattr(layer, name):
+            return f"it has an attribute {name}, to which ours gives a meaning"
+
+    weights = list(layer.parameters(recurse=False))
+    for weight in weights:
+        if type(weight) not in (nn.Parameter, torch.Tensor):
+            return f"a parameter is a {type(weight).__name__}"
+        if not (weight.is_floating_point() or (weight.is_complex() and stock is not nn.LSTM)):
+            return f"there is no kernel for {weight.dtype}"
+    for weight in weights or model.parameters():  # a loss runs where its model does
+        if weight.is_cuda and cuda_obstacle:
+            return f"it runs on {weight.device}, but {cuda_obstacle}"
+        if weight.device.type not in ("cpu", "cuda", "meta"):
+            return f"there is no kernel for {weight.device.type}"
+    return None
