@@ -10,7 +10,8 @@ READY := $(if $(filter .venv,$(VENV)),.venv/ready)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test check-cuda test-huge lint format bench clean
+.PHONY: build demo test test-huge sanitize lint format bench bench-peers clean \
+	check-cuda check-installs check-torch-versions check-clang check-aarch64 check-old-cpus
 
 .venv/ready: requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -72,6 +73,12 @@ sanitize: $(READY)
 
 bench: build
 	$(BIN)/python3 -m benchmarks --device $(DEVICE) $(ARGS)
+
+# torchaudio loads only beside a CUDA build of torch, and pyctcdecode asks for an old NumPy.
+bench-peers: build .venv-cuda/ready
+	.venv-cuda/bin/pip install --quiet matplotlib monotonic-alignment-search pygtrie rapidfuzz
+	.venv-cuda/bin/pip install --quiet --no-deps pyctcdecode torchaudio==2.11.0
+	.venv-cuda/bin/python -m benchmarks align decode $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

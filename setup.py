@@ -15,7 +15,7 @@ import torch
 from setuptools import Extension, setup
 from torch.utils import cpp_extension
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10.0.dev":  # compared as versions, not as strings
     sys.exit(f"torchops needs torch 2.10 or later, and found {torch.__version__}")
 if sys.platform == "win32":
     sys.exit("torchops needs GCC or Clang, for their vector types. On Windows, use WSL.")

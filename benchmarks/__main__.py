@@ -1,7 +1,7 @@
 """Runs the benchmarks, and fails if one misses its gate."""
 
 import argparse
-import importlib
+import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -42,7 +42,12 @@ def main() -> int:
     passed = True
     for name in options.ops or known:
         tables = []
-        for suite in importlib.import_module(f"benchmarks.bench_{name}").SUITES:
+        suites = importlib.import_module(f"benchmarks.bench_{name}").SUITES
+        peers = {suite.needs for suite in suites if isinstance(suite, harness.Comparison)}
+        if missing := sorted(peer for peer in peers if not importlib.util.find_spec(peer)):
+            print(f"Skipped {name}, for lack of {', '.join(missing)}: see `make bench-peers`.\n")
+            continue
+        for suite in suites:
             wanted = isinstance(suite, harness.Comparison) or not comparisons_only
             if wanted and options.only.lower() in suite.title.lower():
                 tables.append(suite.run(options.seconds))

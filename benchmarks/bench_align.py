@@ -1,32 +1,13 @@
 """ctc_align against torchaudio, and monotonic_align against monotonic-alignment-search."""
 
-import importlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import torch
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Scaling, Table
-
-
-@dataclass
-class Skipped:
-    title: str
-    reason: str
-
-    def run(self, seconds: float) -> Table:
-        return Table(self.title, ["skipped, because"], [[self.reason]])
-
-
-def needing(peer: str, suite: Comparison) -> Comparison | Skipped:
-    try:
-        importlib.import_module(peer)
-    except (ImportError, OSError) as error:  # torchaudio loads only beside a CUDA build of torch
-        return Skipped(suite.title, f"`{peer}` cannot be imported: {error}")
-    return suite
+from benchmarks.harness import Case, Comparison, Scaling
 
 
 def in_sixty_fourths(*shape: int) -> Tensor:
@@ -105,16 +86,20 @@ def ctc_work(frames: int, batch: int, classes: int, labels: int) -> float:
     return batch * ((frames - labels) * labels + frames * classes)
 
 
-def against_torchaudio(title: str, make: Callable[..., Case]) -> Comparison | Skipped:
-    return needing("torchaudio", Comparison(title, "T, B, C, labels", make, CTC_ROWS, gate=3))
+def against_torchaudio(title: str, make: Callable[..., Case]) -> Comparison:
+    return Comparison(title, "T, B, C, labels", make, CTC_ROWS, gate=3, needs="torchaudio")
 
 
 SUITES = [
     against_torchaudio("CTC alignment of logits", ctc),
     against_torchaudio("CTC alignment of log-probabilities", partial(ctc, normalize=False)),
-    needing(
-        "monotonic_alignment_search",
-        Comparison("Monotonic alignment", "B, N, T", monotonic, MONOTONIC_ROWS, gate=2),
+    Comparison(
+        "Monotonic alignment",
+        "B, N, T",
+        monotonic,
+        MONOTONIC_ROWS,
+        gate=2,
+        needs="monotonic_alignment_search",
     ),
     Scaling("ctc_align at ten times the length or batch", ctc, CTC_TENFOLD, ctc_work),
     Scaling(

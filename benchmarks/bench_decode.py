@@ -1,9 +1,7 @@
 """CTC decoding against PyTorch and pyctcdecode, and the edit distance against RapidFuzz."""
 
-import importlib
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,26 +9,9 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 import torchops
-from benchmarks.harness import Case, Comparison, Table
+from benchmarks.harness import Case, Comparison
 
 FIRST_LETTER = 0x4E00  # of 20,000 code points in a row that no decoder treats specially
-
-
-@dataclass
-class Skipped:
-    title: str
-    reason: str
-
-    def run(self, seconds: float) -> Table:
-        return Table(self.title, ["result"], [["skipped"]], verdict=f"Skipped: {self.reason}.")
-
-
-def needing(module: str, install: str, suite: Comparison) -> Comparison | Skipped:
-    try:
-        importlib.import_module(module)
-    except ImportError:
-        return Skipped(suite.title, f"{module} cannot be imported; run `pip install {install}`")
-    return suite
 
 
 def model_output(kind: str, frames: int, batch: int, classes: int) -> Tensor:
@@ -156,22 +137,20 @@ EDIT_ROWS = [
 logging.getLogger("pyctcdecode").setLevel(logging.ERROR)  # it warns that there is no language model
 SUITES = [
     Comparison("Greedy CTC decoding", "T, B, C", greedy, GREEDY_ROWS, gate=1),
-    needing(
-        "pyctcdecode",
-        "--no-deps pyctcdecode pygtrie",  # it would bring an old NumPy
-        Comparison(
-            "CTC beam search, one thread each",
-            "scores, T, B, C, beam",
-            beam_search,
-            BEAM_ROWS,
-            gate=20,
-        ),
+    Comparison(
+        "CTC beam search, one thread each",
+        "scores, T, B, C, beam",
+        beam_search,
+        BEAM_ROWS,
+        gate=20,
+        needs="pyctcdecode",
     ),
-    needing(
-        "rapidfuzz",
-        "rapidfuzz",
-        Comparison(
-            "Edit distance", "pairs, length, vocabulary, errors", edit_distance, EDIT_ROWS, gate=1
-        ),
+    Comparison(
+        "Edit distance",
+        "pairs, length, vocabulary, errors",
+        edit_distance,
+        EDIT_ROWS,
+        gate=1,
+        needs="rapidfuzz",
     ),
 ]

@@ -80,6 +80,7 @@ class Comparison:
     rows: Sequence[tuple[Any, ...]]
     gate: float
     floor: float = 1.0
+    needs: str = "torch"  # the peer's module
 
     def run(self, seconds: float) -> Table:
         header = [self.row_header, "ours ms", "peer ms", "ratio", "ours MB", "peer MB", "of limit"]
@@ -106,7 +107,7 @@ class Comparison:
                     _milliseconds(peer) + (f" ({name})" if len(peers) > 1 else ""),
                     f"{table.ratios[label]:.2f}x",
                     *(f"{megabytes:.0f}" for megabytes in memory),
-                    f"{floor / ours.median:.0%} {limit}",
+                    f"{floor / ours.median:.0%} {limit}" if floor else "",
                 ]
             )
         mean, lowest = statistics.geometric_mean(table.ratios.values()), min(table.ratios.values())

@@ -2,16 +2,14 @@
 
 import contextlib
 import math
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch.autograd import forward_ad
 
 import emulator
-from contract import _padded_rows, _reversed_axes, _spaced, _unaligned
-from contract_pytorch import RawCalls, Wrapper
-from sample import FLOAT_DTYPES, assert_same_bits, threads
+from contract_constant import ConstantContract
+from sample import FLOAT_DTYPES, assert_same_bits
 
 
 def ragged(full, size, shortest=0):
@@ -34,9 +32,8 @@ def assert_same_alignment(actual, expected, context=None):
         )
 
 
-class AlignmentContract:
-    op = reference = None
-    scores = None  # the name of the first argument; the other tensors are discrete
+class AlignmentContract(ConstantContract):
+    reference = None
 
     def convert(self, sample, dtype, device):
         return sample.map(lambda t: t.to(dtype), [self.scores]).map(lambda t: t.to(device))
@@ -61,14 +58,9 @@ class AlignmentContract:
         for sample in self.samples():
             self.check(self.convert(sample.map(coarse, [self.scores]), torch.float32, device))
 
-    def test_long_inputs_at_any_thread_count(self, isa):
+    def test_long_inputs(self, isa):
         for sample in self.large_samples():
-            sample = self.convert(sample, torch.float32, "cpu")
-            with threads(1):
-                expected = self.check(sample)
-            for count in (2, 3, 8):
-                with threads(count):
-                    assert_same_bits(self.op(**sample), expected, (count, sample))
+            self.check(self.convert(sample, torch.float32, "cpu"))
 
     @pytest.mark.cuda_only
     def test_any_order_of_gpu_threads_and_amount_of_shared_memory(self, device, backend):
@@ -94,9 +86,6 @@ class AlignmentContract:
 
         for sample in self.resized_samples():
             sample = self.convert(sample, torch.float32, device)
-            expected = self.op(**sample)
-            for layout in _spaced, _reversed_axes, _padded_rows, _unaligned:
-                assert_same_bits(self.op(**sample.map(layout)), expected, sample)
             for layout in transposed, *map(expanded, range(3)):
                 self.check(sample.map(layout, [self.scores]))
 
@@ -148,12 +137,6 @@ class AlignmentContract:
         changed = sample.map(change, set(sample) - {self.scores})
         assert_same_bits(self.op(**changed), self.op(**sample))
 
-    @pytest.mark.emulated
-    def test_bad_input(self, device):
-        for sample, error, pattern in self.bad_samples():
-            with pytest.raises(error, match=rf"torchops\.{self.op.__name__}: .*{pattern}"):
-                self.op(**sample.map(lambda t: t.to(device), [self.scores]))
-
     def test_results_have_no_derivatives(self, device):
         sample = self.first_sample(device)
         expected, scores = self.op(**sample), sample[self.scores]
@@ -161,9 +144,6 @@ class AlignmentContract:
         def score_of(values):
             return self.op(**sample.but(**{self.scores: values})).score
 
-        results = self.op(**sample.map(lambda t: t.float().requires_grad_()))
-        assert_same_bits(results, expected)
-        assert not any(result.requires_grad for result in results)
         with forward_ad.dual_level():
             assert (
                 forward_ad.unpack_dual(score_of(forward_ad.make_dual(scores, scores))).tangent
@@ -171,43 +151,3 @@ class AlignmentContract:
             )
         gradient = torch.func.grad(lambda x: x.sum() * score_of(x)[0])(scores)
         assert_same_bits(gradient, expected.score[0].expand_as(scores))
-
-    def test_vmap_over_each_input(self, device):
-        sample = self.first_sample(device)
-        for name, tensor in sample.tensors().items():
-
-            def function(value, name=name):
-                return self.op(**sample.but(**{name: value}))
-
-            items = [tensor, tensor.flip(0)]
-            expected = [torch.stack(outs) for outs in zip(*map(function, items), strict=True)]
-            assert_same_bits(torch.vmap(function, -1)(torch.stack(items, -1)), expected, name)
-
-    def test_opcheck_and_meta_tensors(self, device):
-        for sample in self.resized_samples():
-            sample = self.convert(sample, torch.float16, device)
-            with RawCalls() as seen:
-                expected = self.op(**sample)
-            actual = self.op(**sample.map(lambda t: t.to("meta")))
-            assert [(t.shape, t.dtype) for t in actual] == [(t.shape, t.dtype) for t in expected]
-        torch.library.opcheck(*seen.calls[0])
-
-    def test_compiles_and_exports_once_for_all_sizes(self, device):
-        torch.compiler.reset()
-        first, second, *_ = (self.convert(s, torch.float32, device) for s in self.resized_samples())
-        wrapper, tensors = Wrapper(self.op, first), list(first.tensors().values())
-        compiled = wrapper.by_keyword(torch.compile(wrapper, fullgraph=True, dynamic=True))
-        assert_same_bits(compiled(**first), self.op(**first))
-        with torch.compiler.set_stance("fail_on_recompile"):
-            assert_same_bits(compiled(**second).score, self.op(**second).score)
-        shapes = [dict.fromkeys(range(t.dim()), torch.export.Dim.AUTO) for t in tensors]
-        exported = torch.export.export(wrapper, (tensors,), dynamic_shapes=(shapes,)).module()
-        assert_same_bits(wrapper.by_keyword(exported)(**second), self.op(**second))
-
-    def test_inference_mode_autocast_and_python_threads(self, device):
-        sample = self.first_sample(device)
-        expected = self.op(**sample)
-        with torch.inference_mode(), torch.autocast(device, torch.bfloat16):
-            assert_same_bits(self.op(**sample), expected)
-        with ThreadPoolExecutor(4) as pool:
-            assert_same_bits(list(pool.map(lambda _: self.op(**sample), range(8))), [expected] * 8)

@@ -5,12 +5,12 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from strategies import OTHER_DTYPES, broadcastable, strided, whole_numbers
 
 import emulator
 import torchops
 from contract import Contract
 from sample import FLOAT_DTYPES, Sample, assert_close, assert_same_bits, golden_cases, randn
+from strategies import OTHER_DTYPES, broadcastable, strided, whole_numbers
 from torchops import multi_batch_beam, multi_batch_beam_add
 from torchops.reference import beam as reference
 

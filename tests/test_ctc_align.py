@@ -4,12 +4,12 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from contract_alignment import AlignmentContract, assert_same_alignment, ragged
-from test_ctc import concatenated
 
 import torchops
 from benchmarks.measure import peak_memory
+from contract_alignment import AlignmentContract, assert_same_alignment, ragged
 from sample import Sample, assert_same_bits, golden_cases, randn
+from test_ctc import concatenated
 from torchops.reference import align as reference
 
 
@@ -158,7 +158,7 @@ def test_without_normalizing_other_classes_are_ignored(everywhere):
 
 def test_no_path_outweighs_all_paths_of_the_original_op(everywhere):
     for case in golden_cases("ctc"):
-        inputs = case["logits"], case["labels"], case["seq_lengths"], -1
+        inputs = case["logits"], case["labels"], case["seq_lengths"], None, -1
         result = torchops.ctc_align(*inputs)
         assert_same_alignment(result, reference.ctc_align(*inputs))
         fits = result.score.isfinite()

@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import pytest
 import torch
-from decode_features import DecodeFeatures
 
 import torchops
+from contract_constant import ConstantContract
 from sample import FLOAT_DTYPES, Sample, assert_close, assert_same_bits, golden_cases, randn
 from torchops.reference import decode as reference
 
@@ -30,7 +30,7 @@ def check(name, sample, dtype=torch.float64):
         exact = sample.map(lambda t: t.cpu().double())
         *expected, score = getattr(reference, name)(**exact)
     assert_same_bits([field.cpu() for field in actual[:3]], expected, sample)
-    assert actual.score.dtype == dtype
+    assert actual.score.dtype == torch.promote_types(dtype, torch.float32)
     assert torch.equal(actual.score.isnan().cpu(), score.isnan())
     assert_close(
         actual.score.nan_to_num(0, 0, -math.inf), score.nan_to_num(0, 0, -math.inf), sample
@@ -63,7 +63,7 @@ def enumerate_paths(logits, blank):
     return dict(sorted(found.items(), key=lambda item: -item[1][1]))
 
 
-class DecoderFeatures(DecodeFeatures):
+class DecoderFeatures(ConstantContract):
     options = {}
 
     def resized_samples(self):
@@ -71,8 +71,8 @@ class DecoderFeatures(DecodeFeatures):
         samples = [batch(*shape, **self.options) for shape in shapes]
         return [sample.map(torch.nan_to_num) for sample in samples]
 
-    def large_sample(self):
-        return batch(150, 37, 40, **self.options)
+    def large_samples(self):
+        yield batch(150, 37, 40, **self.options)
 
     def bad_samples(self):
         good = batch(4, 2, 3)
@@ -194,7 +194,7 @@ def test_beam_search_keeps_its_history_over_a_long_input():
 def test_beam_search_reads_16_bits_as_float32(everywhere, dtype):
     logits = torch.randn(20, 3, 37).to(dtype)
     *expected, score = torchops.ctc_beam_search(logits.float(), n_best=4)
-    assert_same_bits(torchops.ctc_beam_search(logits, n_best=4), [*expected, score.to(dtype)])
+    assert_same_bits(torchops.ctc_beam_search(logits, n_best=4), [*expected, score])
 
 
 @pytest.mark.parametrize("classes", [3, 200])

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from decode_features import DecodeFeatures
 from torch.nn.utils.rnn import pad_sequence
 
 import torchops
+from contract_constant import ConstantContract
 from sample import Sample, also_emulated, threads
 from torchops.reference import edit_distance as reference
 
@@ -41,14 +41,14 @@ def by_recursion(first, second):
     )
 
 
-class TestFeatures(DecodeFeatures):
+class TestFeatures(ConstantContract):
     op = staticmethod(torchops.edit_distance)
 
     def resized_samples(self):
         return [pairs(3, 7, 5), pairs(4, 6, 9), pairs(7, 40, 50)]
 
-    def large_sample(self):
-        return pairs(500, 90, 100)
+    def large_samples(self):
+        yield pairs(500, 90, 100)
 
     def bad_samples(self):
         good = pairs(2, 3, 4).but(hypothesis_lengths=None)

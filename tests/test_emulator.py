@@ -19,7 +19,8 @@ def test_every_op_has_a_cuda_kernel():
     with emulator.running():
         ops = [op for op in emulator.raw_ops() if op.has_kernel_for_dispatch_key("CPU")]
         lacking = {op.name() for op in ops if not op.has_kernel_for_dispatch_key("CUDA")}
-    assert lacking == {"torchops::_vector_function", "torchops::_matrix_product"}  # CPU probes
+    cpu_only = "_vector_function", "_matrix_product", "_ctc_beam_search_on_host"
+    assert lacking == {f"torchops::{name}" for name in cpu_only}
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,9 @@ def lstm(**options):
         (lambda: ctc([[1], [2]], [4, 5]), "within its axis"),
         (lambda: ctc([[1], [2]], None, [1, -1]), "within its axis"),
         (lambda: ctc([1, 2], None, [2, 1]), "add up"),
+        (lambda: ctc([[1, -0.5], [2, 1]]), "whole number"),
+        (lambda: torchops.edit_distance([[1, -0.5]], [[1]]), "whole number"),
+        (lambda: torchops.edit_distance([[1.5]], [[-1]]), "whole number"),
         (lambda: lstm(lengths=[3]), "within its axis"),
         (lambda: lstm(mask=[[1], [2]]), "only 0 and 1"),
     ],

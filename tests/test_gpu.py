@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from conftest import HAS_GPU
 
 import torchops
+from conftest import HAS_GPU
 from sample import assert_close, assert_same_bits
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU and a CUDA build")

@@ -5,12 +5,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_lstm import padding_of, ragged
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torchops
 from contract import Contract
 from sample import Sample, also_emulated, assert_close, assert_same_bits, leaves, randn
+from test_lstm import padding_of, ragged
 from torchops.reference.lstm import layer
 
 

@@ -3,10 +3,10 @@ import math
 
 import pytest
 import torch
-from contract_alignment import AlignmentContract, assert_same_alignment, ragged
 
 import emulator
 import torchops
+from contract_alignment import AlignmentContract, assert_same_alignment, ragged
 from sample import Sample, randn
 from torchops.reference import align as reference
 

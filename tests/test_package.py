@@ -37,6 +37,13 @@ def test_self_check(capsys, monkeypatch):
     assert capsys.readouterr().out.count("FAILED") >= 1
 
 
+@pytest.mark.parametrize("version", ["2.9.1+cpu", "1.13.0"])
+def test_an_old_torch_gets_a_clear_message(version):
+    code = f"import torch; torch.__version__ = type(torch.__version__)('{version}')"
+    done = run(f"{code}; import torchops")
+    assert f"needs torch 2.10 or later, and found {version}" in done.stderr
+
+
 def test_instruction_set_can_be_forced():
     code = "import torchops; print(torchops.build_info()['isa'])"
     assert run(code, TORCHOPS_ISA="baseline").stdout == "baseline\n"

@@ -4,12 +4,12 @@ import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from strategies import OTHER_DTYPES, broadcastable, strided, whole_numbers
 
 import emulator
 import torchops
 from contract import Contract
 from sample import Sample, assert_close, assert_same_bits, golden_cases, randn, threads
+from strategies import OTHER_DTYPES, broadcastable, strided, whole_numbers
 from torchops import advanced_inc_subtensor as inc
 from torchops import advanced_set_subtensor as overwrite
 from torchops import advanced_subtensor as take

@@ -19,10 +19,10 @@ from torchops.ops.subtensor import (
     advanced_subtensor,
 )
 from torchops.tools.breakpoint import breakpoint
+from torchops.tools.dynamic_rnn import dynamic_rnn
 from torchops.tools.external_loss import external_loss
 from torchops.tools.gradient import gradient, hessian_vector
 from torchops.tools.native_op import native_op
-from torchops.tools.dynamic_rnn import dynamic_rnn
 
 __all__ = [
     "__version__",
@@ -42,16 +42,16 @@ __all__ = [
     "ctc_greedy_decode",
     "ctc_loss",
     "ctc_posteriors",
+    "dynamic_rnn",
     "edit_distance",
     "external_loss",
-    "dynamic_rnn",
     "fft_conv",
     "fft_product",
     "gradient",
     "hessian_vector",
     "lstm",
-    "monotonic_align",
     "lstm_cell",
+    "monotonic_align",
     "multi_batch_beam",
     "multi_batch_beam_add",
     "native_op",

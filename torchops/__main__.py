@@ -11,7 +11,18 @@ from torch.utils._pytree import tree_leaves
 
 import torchops
 from torchops._native import cuda_obstacle
-from torchops.reference import beam, conv3d, ctc, fft, lstm, lstm_cell, subtensor
+from torchops.reference import (
+    align,
+    beam,
+    conv3d,
+    ctc,
+    decode,
+    edit_distance,
+    fft,
+    lstm,
+    lstm_cell,
+    subtensor,
+)
 
 TOLERANCE = 2e-5
 Shapes = list[tuple[int, ...]]
@@ -21,7 +32,7 @@ class Check(NamedTuple):
     name: str
     ours: Callable[..., Any]
     reference: Callable[..., Any]
-    shapes: Shapes  # of the differentiable inputs
+    shapes: Shapes  # of the random float inputs
 
 
 def checks() -> Iterator[Check]:
@@ -35,6 +46,16 @@ def checks() -> Iterator[Check]:
     labels = torch.tensor([[1, 1, 4], [2, 3, -1], [6, 2, 6]])
     yield same_call("ctc_loss", ctc, [(20, 3, 7)], labels, lengths)
     yield same_call("ctc_posteriors", ctc, [(20, 3, 7)], labels, lengths)
+    yield same_call("ctc_align", align, [(20, 3, 7)], labels, lengths)
+    yield same_call("monotonic_align", align, [(3, 5, 20)], None, lengths)
+    yield same_call("ctc_greedy_decode", decode, [(20, 3, 7)], lengths)
+    yield same_call("ctc_beam_search", decode, [(20, 3, 7)], lengths)
+    yield Check(
+        "edit_distance",
+        lambda *x: torchops.edit_distance(x[0].argmax(2), x[1].argmax(2)),
+        lambda *x: edit_distance.edit_distance(x[0].argmax(2), x[1].argmax(2)),
+        [(3, 70, 4), (3, 90, 4)],
+    )
 
     def plain_blstm(*x: Tensor) -> tuple[Tensor, ...]:
         operands = x[0], None, None, x[2], None, x[1], None, None, x[3], None, None, None
@@ -68,11 +89,12 @@ def checks() -> Iterator[Check]:
 
 
 def results(function: Callable[..., Any], inputs: list[Tensor]) -> list[Tensor]:
-    """The outputs, and the gradients of a scalar that depends on all of them."""
+    """The outputs and, if they have any, the gradients of a scalar that depends on them all."""
     inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     outputs = tree_leaves(function(*inputs))
     scalar = torch.stack([output.square().sum() for output in outputs]).sum()
-    return [t.detach().cpu().double() for t in (*outputs, *torch.autograd.grad(scalar, inputs))]
+    gradients = torch.autograd.grad(scalar, inputs) if scalar.requires_grad else ()
+    return [tensor.detach().cpu().double() for tensor in (*outputs, *gradients)]
 
 
 def worst_error(check: Check, device: str) -> float:

@@ -42,3 +42,8 @@ def as_discrete(op: str, name: str, value: Discrete | None) -> Tensor | None:
             f"got {type(value).__name__} ({error})"
         ) from None
     return tensor
+
+
+def as_lengths(op: str, name: str, lengths: Discrete | None) -> Tensor | None:
+    lengths = as_discrete(op, name, lengths)
+    return lengths if lengths is None or lengths.dim() == 1 else lengths.reshape(-1)

@@ -10,7 +10,7 @@ import torch
 __version__ = "0.1.0"
 _REBUILD = "pip install --force-reinstall --no-deps --no-build-isolation ."
 
-if torch.__version__ < (2, 10):
+if torch.__version__ < "2.10.0.dev":  # compared as versions, not as strings
     raise ImportError(
         f"torchops needs torch 2.10 or later, and found {torch.__version__}. Upgrade it with\n"
         '    pip install "torch>=2.10"'

@@ -44,6 +44,22 @@ __device__ inline int64_t read_whole(DiscreteArray array, int64_t position) {
   });
 }
 
+// Called by a whole warp: how many of a row's tokens come before its first negative one. What
+// follows that may be anything.
+__device__ inline int64_t count_tokens(DiscreteArray tokens, int64_t first, int64_t width) {
+  const auto is_negative = [](auto token) { return static_cast<double>(token) < 0; };
+  for (int64_t start = 0; start < width; start += kWarpSize) {
+    const int64_t i = start + lane();
+    const bool ends = i < width && visit_element(tokens, first + i, is_negative);
+    if (const unsigned lanes = __ballot_sync(kWholeWarp, ends)) {
+      const int64_t count = start + __ffs(lanes) - 1;
+      read_whole(tokens, first + count);
+      return count;
+    }
+  }
+  return width;
+}
+
 // `limit` itself when there are no lengths.
 __device__ inline int64_t read_length(DiscreteArray lengths, int64_t b, int64_t limit) {
   if (!lengths.data) return limit;

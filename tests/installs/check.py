@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PYTHON = Path(sys.executable)
@@ -27,7 +28,7 @@ WIRING_TESTS = (
 OLD_CPUS = {"Nehalem": "baseline", "Haswell": "avx2"}
 
 
-def run(*command: str | Path, cwd: Path, capture: bool = False, **environment: str) -> str:
+def run(*command: str | Path, cwd: Path, capture: bool = False, **environment: Any) -> str:
     words = list(map(str, command))
     print("$", shlex.join(words), flush=True)
     output = subprocess.PIPE if capture else None
@@ -116,7 +117,7 @@ class Checks:
         run(python, "-I", *SELF_CHECK, cwd=self.work)
         self.pytest(python, source, WIRING_TESTS)
 
-    def built(self, name: str, **environment: str) -> Path:
+    def built(self, name: str, **environment: Any) -> Path:
         source = self.source(name)
         build = ("setup.py", "--quiet", "build_ext", "--inplace")
         run(PYTHON, *build, cwd=source, TORCHOPS_WERROR="1", TORCHOPS_CUDA="0", **environment)

@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import _register_namedtuple
 
-from torchops._arguments import Discrete, as_int, check_tensor
+from torchops._arguments import Discrete, as_int, as_lengths, check_tensor
 from torchops._autograd import wire_constant
-from torchops.ops.ctc import _as_lengths, _batched_inputs
+from torchops.ops.ctc import batched_inputs
 
 
 class CtcAlignment(NamedTuple):
@@ -19,6 +20,11 @@ class CtcAlignment(NamedTuple):
 class MonotonicAlignment(NamedTuple):
     durations: Tensor  # (B, N) frames per token; 0 on padding
     score: Tensor  # (B,) the sum of the chosen scores
+
+
+# So that an exported program that returns one can be saved.
+_register_namedtuple(CtcAlignment, serialized_type_name="torchops.CtcAlignment")
+_register_namedtuple(MonotonicAlignment, serialized_type_name="torchops.MonotonicAlignment")
 
 
 def _empty_score(scores: Tensor, batch: int) -> Tensor:
@@ -57,7 +63,7 @@ def ctc_align(
     Of equally probable paths it returns the one in which every label begins and ends earliest. A
     target that cannot fit gets the score -inf, and -1 throughout its path and spans.
     """
-    inputs = _batched_inputs(
+    inputs = batched_inputs(
         "ctc_align", log_probs, targets, input_lengths, target_lengths, blank, batch_first
     )
     path, score, spans = _ctc_align(*inputs, normalize)
@@ -98,8 +104,8 @@ def monotonic_align(
     unbatched = scores.dim() == 2
     durations, score = _monotonic_align(
         scores[None] if unbatched else scores,
-        _as_lengths(op, "token_lengths", token_lengths),
-        _as_lengths(op, "frame_lengths", frame_lengths),
+        as_lengths(op, "token_lengths", token_lengths),
+        as_lengths(op, "frame_lengths", frame_lengths),
         _as_limit("min_frames", min_frames),
         None if max_frames is None else _as_limit("max_frames", max_frames),
     )

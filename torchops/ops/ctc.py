@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_discrete, as_int, check_tensor
+from torchops._arguments import Discrete, as_discrete, as_int, as_lengths, check_tensor
 from torchops._autograd import NativeFunction, autocast_dtype, pull_back, wire
 from torchops.reference import ctc as reference
 
@@ -91,11 +91,6 @@ _ctc_posteriors = wire(CtcPosteriors)
 _ctc_posteriors_backward = wire(CtcPosteriorsBackward)
 
 
-def _as_lengths(op: str, name: str, lengths: Discrete | None) -> Tensor | None:
-    lengths = as_discrete(op, name, lengths)
-    return lengths if lengths is None or lengths.dim() == 1 else lengths.reshape(-1)
-
-
 def _as_targets(op: str, targets: Discrete) -> Tensor:
     if isinstance(targets, list | tuple) and all(isinstance(row, list | tuple) for row in targets):
         width = max(map(len, targets), default=0)
@@ -105,7 +100,7 @@ def _as_targets(op: str, targets: Discrete) -> Tensor:
     return tensor
 
 
-def _batched_inputs(
+def batched_inputs(
     op: str,
     log_probs: Tensor,
     targets: Discrete,
@@ -121,8 +116,8 @@ def _batched_inputs(
         log_probs = log_probs.float()
     if log_probs.dim() == 2:
         log_probs, targets, batch_first = log_probs[None], torch.atleast_2d(targets), True
-    input_lengths = _as_lengths(op, "input_lengths", input_lengths)
-    target_lengths = _as_lengths(op, "target_lengths", target_lengths)
+    input_lengths = as_lengths(op, "input_lengths", input_lengths)
+    target_lengths = as_lengths(op, "target_lengths", target_lengths)
     return (
         log_probs,
         targets,
@@ -162,7 +157,7 @@ def ctc_loss(
         raise ValueError(
             f"torchops.ctc_loss: reduction must be one of {REDUCTIONS}, got {reduction!r}"
         )
-    inputs = _batched_inputs(
+    inputs = batched_inputs(
         "ctc_loss", log_probs, targets, input_lengths, target_lengths, blank, batch_first
     )
     loss = _ctc_loss(*inputs, REDUCTIONS.index(reduction), zero_infinity, normalize)
@@ -182,7 +177,7 @@ def ctc_posteriors(
 
     It is zero on padding and where the target cannot fit. Arguments are as for `ctc_loss`.
     """
-    inputs = _batched_inputs(
+    inputs = batched_inputs(
         "ctc_posteriors", log_probs, targets, input_lengths, target_lengths, blank, batch_first
     )
     posteriors = _ctc_posteriors(*inputs)

@@ -8,9 +8,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import _register_namedtuple
 
-from torchops._arguments import Discrete, as_int, check_tensor
-from torchops._autograd import autocast_dtype, wire_constant
-from torchops.ops.ctc import _as_lengths
+from torchops._arguments import Discrete, as_int, as_lengths, check_tensor
+from torchops._autograd import wire_constant
 
 
 class Decoded(NamedTuple):
@@ -19,7 +18,7 @@ class Decoded(NamedTuple):
     tokens: Tensor  # (B, T), -1 on padding
     lengths: Tensor  # (B,)
     frames: Tensor  # (B, T): each token's first frame, -1 on padding
-    score: Tensor  # (B,) log-probabilities
+    score: Tensor  # (B,) log-probabilities, in float32 at least
 
 
 # So that an exported program that returns one can be saved.
@@ -29,7 +28,8 @@ _register_namedtuple(Decoded, serialized_type_name="torchops.Decoded")
 def _fake(log_probs: Tensor, batch_first: bool, *n_best: int) -> tuple[Tensor, ...]:
     batch, frames, _ = (log_probs if batch_first else log_probs.transpose(0, 1)).shape
     tokens = log_probs.new_empty((batch, *n_best, frames), dtype=torch.int64)
-    lengths, score = tokens.new_empty((batch, *n_best)), log_probs.new_empty((batch, *n_best))
+    lengths = tokens.new_empty((batch, *n_best))
+    score = torch.empty_like(lengths, dtype=torch.promote_types(log_probs.dtype, torch.float32))
     return tokens, lengths, torch.empty_like(tokens), score
 
 
@@ -56,9 +56,7 @@ def _decode(
     *options: float,
 ) -> Decoded:
     check_tensor(op, "log_probs", log_probs)
-    if autocast_dtype(log_probs):
-        log_probs = log_probs.float()
-    lengths, blank = _as_lengths(op, "input_lengths", input_lengths), as_int(op, "blank", blank)
+    lengths, blank = as_lengths(op, "input_lengths", input_lengths), as_int(op, "blank", blank)
     if log_probs.dim() == 2:
         return Decoded(
             *[field[0] for field in native(log_probs[None], lengths, blank, True, *options)]

@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_discrete, check_tensor
+from torchops._arguments import Discrete, as_discrete, as_lengths, check_tensor
 from torchops._autograd import wire_constant
-from torchops.ops.ctc import _as_lengths
 
 _OP = "edit_distance"
 
@@ -60,8 +59,8 @@ def edit_distance(
     first = _as_tokens("hypotheses", hypotheses, words)
     second = _as_tokens("references", references, words)
     lengths = (
-        _as_lengths(_OP, "hypothesis_lengths", hypothesis_lengths),
-        _as_lengths(_OP, "reference_lengths", reference_lengths),
+        as_lengths(_OP, "hypothesis_lengths", hypothesis_lengths),
+        as_lengths(_OP, "reference_lengths", reference_lengths),
     )
     if first.dim() == second.dim() == 1:
         return _edit_distance(first[None], second[None], *lengths)[0]

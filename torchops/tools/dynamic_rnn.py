@@ -35,13 +35,14 @@ class _Structure:
     def flatten(self, tree: Any, *leading: int, step: int | None = None) -> Leaves:
         when = "" if step is None else f" after step {step}"
         try:
-            leaves = self._spec.flatten_up_to(tree)
+            leaves: Leaves = self._spec.flatten_up_to(tree)
         except ValueError as error:
             raise TypeError(
                 f"torchops.{_OP}: {self._name} must keep its structure{when} ({error})"
             ) from None
         for name, shape, leaf in zip(self._names, self._shapes, leaves, strict=True):
-            if not isinstance(leaf, type(None) if shape is None else Tensor):
+            expected: Any = type(None) if shape is None else Tensor
+            if not isinstance(leaf, expected):
                 kind, got = "None" if shape is None else "a tensor", type(leaf).__name__
                 raise TypeError(f"torchops.{_OP}: {name} must still be {kind}{when}, got {got}")
             if shape is not None and leaf.shape != (*leading, *shape):

@@ -60,13 +60,20 @@ class Direct {
       const ChannelLayout<T>& layout = d_.layout_;
       const cpu::Range sources{0, d_.conv_.sources()};
       const Task task = d_.task(index);
-      if (std::exchange(staged_, index / layout.panels) != index / layout.panels) {
+      const Volume source = layout.sources_of(task.item, task.unit, sources);
+      const T* const unstaged_source = d_.patch_is_box() ? in_place<T>(source, task.box) : nullptr;
+      if (!unstaged_source &&
+          std::exchange(staged_, index / layout.panels) != index / layout.panels) {
         layout.read_patch(d_.patches_, task.item, task.box, task.unit, sources, patch_.data());
       }
       const int64_t columns = layout.columns(task.panel).size(), width = d_.widest();
       const Volume target =
           layout.panel_of(d_.conv_.target, task.unit, task.panel).items(task.item, 1);
-      const Triple pitch = dense_pitch(d_.in_whole_rows(task.box.size), width);
+      // Only whole panels, so that every task of a call sees the same pitch.
+      const bool whole = layout.lanes == Lanes::kTargets && d_.conv_.targets() % kLanes<T> == 0;
+      T* const unstaged_target = whole ? in_place<T>(target, task.box) : nullptr;
+      const Triple pitch =
+          unstaged_target ? target.strides : dense_pitch(d_.in_whole_rows(task.box.size), width);
       const auto& phases = rows_.of(d_.patches_, task.box, pitch, layout.row_voxels);
 
       Lookahead* const lookahead = d_.tasks() > layout.panels ? &lookahead_ : nullptr;
@@ -83,17 +90,20 @@ class Direct {
       const int64_t packed = index % d_.panels();
       for (const auto& [phase, in_patch, in_box] : phases) {
         const int64_t first = phase.first * d_.tap_steps_;
+        const Offsets& rows =
+            unstaged_source ? source_rows_.of(d_.patches_, task.box, source.strides, 1)[0].in_box
+                            : in_patch;
         const Product<T> product{.lanes = layout.lanes,
                                  .row_count = std::ssize(in_patch),
                                  .columns = columns,
                                  .depth = volume_of(phase.taps.size) * d_.tap_steps_,
-                                 .a = patch_.data(),
-                                 .rows = in_patch.data(),
+                                 .a = unstaged_source ? unstaged_source : patch_.data(),
+                                 .rows = rows.data(),
                                  .steps = d_.steps_.data() + first,
                                  .b = d_.weights(packed) + first * d_.b_step(columns),
                                  .b_step = d_.b_step(columns),
                                  .b_column = d_.b_column(),
-                                 .c = result_.data(),
+                                 .c = unstaged_target ? unstaged_target : result_.data(),
                                  .c_rows = in_box.data(),
                                  .bias = d_.conv_.bias.data ? d_.bias(packed) : nullptr,
                                  .lookahead = lookahead};
@@ -103,13 +113,13 @@ class Direct {
           multiply(product, d_.run_length(phase));
         }
       }
-      write_box<T>(target, task.box, {result_.data(), width, pitch});
+      if (!unstaged_target) write_box<T>(target, task.box, {result_.data(), width, pitch});
     }
 
    private:
     const Direct& d_;
     cpu::Buffer<T> patch_, result_;
-    Patches::Rows rows_;
+    Patches::Rows rows_, source_rows_;
     Lookahead lookahead_;
     int64_t staged_ = -1;
   };
@@ -126,6 +136,12 @@ class Direct {
     const int64_t place = index / panels();
     return {place / patches_.box_count(), patches_.box(place % patches_.box_count()),
             index % panels() / layout_.panels, index % layout_.panels};
+  }
+
+  // A pointwise layer reads just the voxels that it writes.
+  bool patch_is_box() const {
+    return layout_.lanes == Lanes::kTargets && conv_.taps() == 1 && conv_.unit_stride() &&
+           conv_.padding == Triple{} && conv_.source.size == conv_.target.size;
   }
 
   Triple in_whole_rows(const Triple& size) const {

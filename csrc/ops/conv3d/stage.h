@@ -26,6 +26,16 @@ constexpr Triple dense_pitch(const Triple& size, int64_t voxel) {
   return {size[1] * size[2] * voxel, size[2] * voxel, voxel};
 }
 
+// Where a box that lies inside the volume starts, if it can do without staging; else null.
+template <class T>
+T* in_place(const Volume& volume, const Box& box) {
+  constexpr Element kElement = std::is_same_v<T, float> ? Element::kFloat : Element::kDouble;
+  if (volume.element != kElement || volume.channel_stride != 1) return nullptr;
+  T* first = static_cast<T*>(volume.data) + volume.offset;
+  for (int axis = 0; axis < 3; ++axis) first += box.first[axis] * volume.strides[axis];
+  return first;
+}
+
 // Voxels outside the volume, and channels past its last, become zero.
 template <class T>
 void read_box(const Volume& volume, const Box& box, const Staged<T>& staged);

@@ -1,20 +1,14 @@
 // Reads and checks the lengths and labels on the device.
 #include "cuda/discrete.cuh"
-#include "cuda/reduce.cuh"
 #include "ops/ctc/ctc_cuda.h"
 
 namespace torchops::cuda {
 namespace {
 
-// Called by a whole warp. What follows the first negative label may be anything.
+// Called by a whole warp.
 __device__ int64_t count_labels(const CtcPlan& plan, int64_t b) {
   if (plan.target_lengths.data) return read_length(plan.target_lengths, b, plan.width);
-  int64_t count = plan.width;
-  for (const int64_t i : across_warp(plan.width)) {
-    const auto is_negative = [](auto label) { return static_cast<double>(label) < 0; };
-    if (i < count && visit_element(plan.targets, b * plan.width + i, is_negative)) count = i;
-  }
-  return warp_reduce(count, [](int64_t x, int64_t y) { return x < y ? x : y; });
+  return count_tokens(plan.targets, b * plan.width, plan.width);
 }
 
 // One block.

@@ -52,7 +52,7 @@ class SequenceAligner {
       const Cone cone{frames_, label_count_, begin, end, {trace.pair - 1, trace.pair + 1}};
       const Pairs extent = Sweep::extent(cone);
       const int64_t width = (extent.end - extent.begin) / Sweep::kStep;
-      const cpu::Buffer<Moves> moves((end - begin) * width);
+      const cpu::Buffer<Entries> moves((end - begin) * width);
       const TotalsRow row = sweep_.template run<true>(cone, checkpoints[block], moves.data());
       if (end == frames_) {
         total = trace.start(*row.blanks(label_count_), *row.labels(label_count_ - 1));

@@ -29,7 +29,7 @@ class TotalsRow {
 };
 
 // Traceback::step's bits for one vector of pairs.
-struct Moves {
+struct Entries {
   uint16_t blanks_entered, labels_entered;
 };
 
@@ -69,7 +69,7 @@ class ViterbiSweep {
   // From the row before the cone's first frame to that of its last, which is right only in the
   // goal. With kRecord, each frame leaves the moves of the cone's extent.
   template <bool kRecord>
-  TotalsRow run(const Cone& cone, const TotalsRow& before, Moves* moves = nullptr) const {
+  TotalsRow run(const Cone& cone, const TotalsRow& before, Entries* moves = nullptr) const {
     const Pairs pairs = extent(cone);
     TotalsRow row(pairs);
     row.copy(before, pairs.begin - kLanes<double>, pairs.end);
@@ -94,7 +94,7 @@ class ViterbiSweep {
   }
 
   template <bool kRecord, bool kPermute>
-  void advance(const Cone cone, const TotalsRow& row, Moves* moves) const {
+  void advance(const Cone cone, const TotalsRow& row, Entries* moves) const {
     const auto [origin, limit] = extent(cone);
     double *blanks = row.blanks(origin), *labels = row.labels(origin);
     const Int<T>* classes = labels_.data() + origin;

@@ -19,7 +19,7 @@ struct Decoding {
   int64_t* tokens;        // (batch, n_best, frames) out; kNoToken on padding
   int64_t* onsets;        // (batch, n_best, frames) out: each token's first frame
   int64_t* token_counts;  // (batch, n_best) out
-  S* log_probs;           // (batch, n_best) out
+  Compute<S>* log_probs;  // (batch, n_best) out
 };
 
 struct BeamOptions {

@@ -78,7 +78,7 @@ void finish_row(const Decoding<S>& problem, int64_t row, int64_t count, double l
   std::fill_n(problem.tokens + row * problem.frames + count, problem.frames - count, kNoToken);
   std::fill_n(problem.onsets + row * problem.frames + count, problem.frames - count, kNoToken);
   problem.token_counts[row] = count;
-  problem.log_probs[row] = S(static_cast<Compute<S>>(log_prob));
+  problem.log_probs[row] = log_prob;
 }
 
 }  // namespace torchops::TORCHOPS_TARGET

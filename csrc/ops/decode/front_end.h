@@ -53,7 +53,7 @@ class DecodeArguments {
       std::vector<int64_t> shape{batch_};
       if (n_best) shape.push_back(*n_best);
       const Tensor token_counts = empty(check_, shape, ScalarType::Long, device);
-      const Tensor score = empty(check_, shape, dtype, device);
+      const Tensor score = empty(check_, shape, compute_dtype(dtype), device);
       shape.push_back(frames_);
       const Tensor tokens = empty(check_, shape, ScalarType::Long, device);
       const Tensor onsets = empty(check_, shape, ScalarType::Long, device);
@@ -68,7 +68,7 @@ class DecodeArguments {
           .tokens = write<int64_t>(tokens),
           .onsets = write<int64_t>(onsets),
           .token_counts = write<int64_t>(token_counts),
-          .log_probs = write<S>(score)});
+          .log_probs = write<Compute<S>>(score)});
       return {tokens, token_counts, onsets, score};
     });
   }

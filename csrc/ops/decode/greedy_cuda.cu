@@ -73,7 +73,7 @@ __global__ void collapse_paths(const Decoding<S> problem, const DiscreteArray le
     }
     if (threadIdx.x > 0) continue;
     problem.token_counts[b] = count;
-    problem.log_probs[b] = S(static_cast<Compute<S>>(log_prob));
+    problem.log_probs[b] = log_prob;
   }
 }
 

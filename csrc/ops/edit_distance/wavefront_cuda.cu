@@ -16,19 +16,12 @@ struct Sequence {
   __device__ int64_t operator[](int64_t i) const { return read_whole(tokens, first + i); }
 };
 
-// Called by a whole warp. What follows the first negative token may be anything.
+// Called by a whole warp.
 __device__ Sequence find_sequence(const DeviceTokens& rows, int64_t b) {
-  Sequence found{rows.tokens, b * rows.width, read_length(rows.lengths, b, rows.width)};
-  if (rows.lengths.data) return found;
-  const auto is_negative = [](auto token) { return static_cast<double>(token) < 0; };
-  for (int64_t start = 0; start < found.length; start += kWarpSize) {
-    const int64_t i = start + lane();
-    const bool ends = i < rows.width && visit_element(rows.tokens, found.first + i, is_negative);
-    if (const unsigned lanes = __ballot_sync(kWholeWarp, ends)) {
-      found.length = start + __ffs(lanes) - 1;
-    }
-  }
-  return found;
+  const int64_t first = b * rows.width;
+  return {rows.tokens, first,
+          rows.lengths.data ? read_length(rows.lengths, b, rows.width)
+                            : count_tokens(rows.tokens, first, rows.width)};
 }
 
 // Returns how much D changes down this lane's rows of the last column.
@@ -68,6 +61,9 @@ __global__ void find_distances(const EditPairs pairs, int64_t carry_stride) {
   for (const int64_t b : each_warp(pairs.batch)) {
     const Sequence x = find_sequence(pairs.hypotheses, b), y = find_sequence(pairs.references, b);
     const Sequence pattern = x.length < y.length ? x : y, text = x.length < y.length ? y : x;
+    if (pattern.length == 0) {  // no sweep will check the text
+      for (const int64_t j : across_warp(text.length)) text[j];
+    }
     int change = 0;
     for (int64_t top = 0; top < pattern.length; top += Rows * kWarpSize) {
       change += sweep_strip<Rows>(pattern, top, text, pairs.carries + b * carry_stride);

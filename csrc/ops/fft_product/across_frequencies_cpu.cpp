@@ -162,16 +162,17 @@ class Tasks {
       const Task& later = last ? next_task : task;
       const Factors now = factors(task, run), next = factors(later, last ? 0 : run + 1);
       pack(now.right, columns, now.depth, task.right, sides_.conjugate_right, right);
-      Lookahead next_right(next.right, later.js.size(), next.depth, later.right,
-                           tiles * ceil_div(rows, kRows));
+      BlockLookahead next_right(next.right, later.js.size(), next.depth, later.right,
+                                tiles * ceil_div(rows, kRows));
       for (int64_t i = 0; i < rows; i += kRows) {
         const int64_t height = std::min<int64_t>(kRows, rows - i), below = rows - i - height;
         const Packed<T> sums{all_sums + (runs_ > 1 ? i * columns : 0), sums_pitch_};
         const ComplexView<S> out = sides_.views.out.from(task.is.begin + i, task.js.begin);
-        Lookahead results(out, last ? height : 0, columns, task.out, tiles);
-        Lookahead next_left(below ? now.left.from(i + height, 0) : next.left,
-                            std::min<int64_t>(kRows, below ? below : later.is.size()),
-                            below ? now.depth : next.depth, (below ? task : later).left, tiles);
+        BlockLookahead results(out, last ? height : 0, columns, task.out, tiles);
+        BlockLookahead next_left(below ? now.left.from(i + height, 0) : next.left,
+                                 std::min<int64_t>(kRows, below ? below : later.is.size()),
+                                 below ? now.depth : next.depth, (below ? task : later).left,
+                                 tiles);
         pack(now.left.from(i, 0), height, now.depth, task.left, sides_.conjugate_left, left);
         multiply_strip(left, right, height, columns, now.depth, vectors, sums, run > 0,
                        [&] { next_left.fetch(), results.fetch(), next_right.fetch(); });

@@ -119,7 +119,7 @@ template <class From, class To>
 
 // Small matrices take as long to fetch as to multiply. So that the two overlap, each step of depth
 // asks for one cache line of each of a later frequency's three matrices, until they are all there.
-struct Lookahead {
+struct BlockLookahead {
   const char *a = nullptr, *b = nullptr, *out = nullptr;
   int64_t a_bytes = 0, b_bytes = 0, out_bytes = 0;
   int64_t done = 0;
@@ -150,11 +150,11 @@ struct Sums {
 
 template <class T, int Rows, int Vectors>
 void multiply_tile(const ComplexView<const T>& a, int64_t row, const T* panel, int64_t depth,
-                   const Sums<T>& sums, Lookahead& lookahead) {
+                   const Sums<T>& sums, BlockLookahead& lookahead) {
   constexpr int64_t kWidth = Vectors * kLanes<T>;
   Tile<T, Rows, Vectors> tile;
   const T* column = a.at(row, 0);
-  Lookahead ahead = lookahead;  // in registers
+  BlockLookahead ahead = lookahead;  // in registers
   for (int64_t k = 0; k < depth; ++k, column += a.column_stride, panel += 2 * kWidth) {
     tile.add_outer_product(column, a.row_stride, panel);
     tile.add_outer_product(column + a.imaginary, a.row_stride, panel + kWidth);
@@ -178,7 +178,7 @@ constexpr auto kTileKernels = []<int... Shape>(std::integer_sequence<int, Shape.
 
 template <class T>
 void multiply_rows(const ComplexView<const T>& a, int64_t rows, const T* panel, int64_t depth,
-                   const Sums<T>& sums, Lookahead& ahead) {
+                   const Sums<T>& sums, BlockLookahead& ahead) {
   const int64_t vectors = ceil_div(sums.reals, kLanes<T>), tallest = tile_rows(vectors);
   for (int64_t row = 0; row < rows;) {
     // The last two tiles share their rows evenly, since a very low tile is slow.
@@ -203,7 +203,7 @@ class BlockMultiplier {
         widened_(kIs16BitFloat<S> ? 2 * most_rows * depths_.step : 0),
         stage_(staged_ ? most_rows * kPanelWidth<T> : 0) {}
 
-  void operator()(ProductStrides at, cpu::Range is, cpu::Range js, Lookahead& ahead) const {
+  void operator()(ProductStrides at, cpu::Range is, cpu::Range js, BlockLookahead& ahead) const {
     const ComplexView<S> out = views_.out.from(is.begin, js.begin, at.out);
     Sums<T> sums{stage_.data(), kPanelWidth<T>, 2 * js.size(), false};
     if constexpr (!kIs16BitFloat<S>) {
@@ -257,9 +257,10 @@ void multiply_each_frequency(const ComplexProduct<S>& p) {
   const Blocks rows =
       row_blocks(p.rows.size, kBlockRows, kTileRows, p.frequencies.count * columns.count, threads);
   const ProductViews<S> views(p);
-  const Lookahead extents{.a_bytes = bytes_to_prefetch(views.a, p.rows.size, p.depth.size),
-                          .b_bytes = bytes_to_prefetch(views.b, p.depth.size, p.columns.size),
-                          .out_bytes = bytes_to_prefetch(views.out, p.rows.size, p.columns.size)};
+  const BlockLookahead extents{
+      .a_bytes = bytes_to_prefetch(views.a, p.rows.size, p.depth.size),
+      .b_bytes = bytes_to_prefetch(views.b, p.depth.size, p.columns.size),
+      .out_bytes = bytes_to_prefetch(views.out, p.rows.size, p.columns.size)};
   // How many frequencies ahead to look: some kilobytes.
   const int64_t lead = 1 + 8192 / (64 + extents.a_bytes + extents.b_bytes + extents.out_bytes);
   cpu::parallel_tasks(threads, threads, [&](int64_t thread) {
@@ -268,7 +269,7 @@ void multiply_each_frequency(const ComplexProduct<S>& p) {
     const BlockMultiplier<S> multiply(p, rows.step);
     int64_t column = share.begin % columns.count, row = share.begin / columns.count % rows.count;
     int64_t frequency = share.begin / columns.count / rows.count;
-    Lookahead ahead = extents;
+    BlockLookahead ahead = extents;
     for (int64_t task = share.begin; task < share.end; ++task) {
       if (task == share.begin || (row == 0 && column == 0)) {
         const auto at = p.frequencies.locate(std::min(frequency + lead, p.frequencies.count - 1));

@@ -138,12 +138,12 @@ template <class S, class T = Compute<S>>
 // The cache lines of a block that will soon be packed or unpacked. They lie in short runs, which
 // the hardware does not foresee. Asking for some before each tile overlaps the wait with the
 // arithmetic.
-class Lookahead {
+class BlockLookahead {
  public:
   // Spreads the requests over `calls` calls. It makes none if the frequencies are scattered.
   template <class S, class T>
-  Lookahead(ComplexView<S> block, int64_t rows, int64_t columns, const Group<T>& group,
-            int64_t calls) {
+  BlockLookahead(ComplexView<S> block, int64_t rows, int64_t columns, const Group<T>& group,
+                 int64_t calls) {
     const Lanes<T>& first = group.vectors[0];
     const Lanes<T>& last = group.vectors[group.count - 1];
     const int64_t span = last.offsets[0] - first.offsets[0] + 2 * last.count;

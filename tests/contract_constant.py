@@ -1,4 +1,4 @@
-"""PyTorch's features, for the decoding ops: the part of the contract that needs no derivative."""
+"""What every op without derivatives promises. An op's test class inherits it."""
 
 import io
 from concurrent.futures import ThreadPoolExecutor
@@ -12,14 +12,15 @@ from contract_pytorch import RawCalls, Wrapper
 from sample import assert_same_bits, leaves, threads
 
 
-class DecodeFeatures:
+class ConstantContract:
     op = None
+    scores = "log_probs"  # the argument that is not discrete, if there is one
 
     def resized_samples(self):
         """Calls that differ only in sizes (all above 1) and in the values of tensors."""
         raise NotImplementedError
 
-    def large_sample(self):
+    def large_samples(self):
         """Big enough to be split between threads."""
         raise NotImplementedError
 
@@ -28,7 +29,7 @@ class DecodeFeatures:
         raise NotImplementedError
 
     def first(self, device):
-        return self.resized_samples()[0].map(lambda t: t.to(device))
+        return next(iter(self.resized_samples())).map(lambda t: t.to(device))
 
     @pytest.mark.emulated
     def test_any_strides(self, device):
@@ -38,19 +39,25 @@ class DecodeFeatures:
         expanded = sample.map(lambda t: t[:1].expand_as(t))
         assert_same_bits(self.op(**expanded), self.op(**expanded.map(torch.clone)))
 
-    def test_same_bits_at_any_thread_count(self):
-        sample = self.large_sample()
-        with threads(1):
-            expected = self.op(**sample)
-        for count in (2, 3, 8):
-            with threads(count):
-                assert_same_bits(self.op(**sample), expected, count)
-        with ThreadPoolExecutor(3) as pool:
-            assert_same_bits(list(pool.map(lambda _: self.op(**sample), range(3))), [expected] * 3)
+    def test_same_bits_at_any_thread_count(self, isa):
+        for sample in self.large_samples():
+            with threads(1):
+                expected = self.op(**sample)
+            for count in (2, 3, 8):
+                with threads(count):
+                    assert_same_bits(self.op(**sample), expected, (count, sample))
+
+    def test_inference_mode_autocast_and_python_threads(self, device):
+        sample = self.first(device)
+        expected = self.op(**sample)
+        with torch.inference_mode(), torch.autocast(device, torch.bfloat16):
+            assert_same_bits(self.op(**sample), expected)
+        with ThreadPoolExecutor(4) as pool:
+            assert_same_bits(list(pool.map(lambda _: self.op(**sample), range(8))), [expected] * 8)
 
     @pytest.mark.skipif(not emulator.AVAILABLE, reason="needs the emulator")
     def test_same_bits_in_any_order_of_gpu_threads(self):
-        sample, results = self.resized_samples()[-1], []
+        sample, results = [*self.resized_samples()][-1], []
         for order, blocks in ("ascending", 2**31 - 1), ("descending", 2):
             with emulator.running(order=order, grid_blocks=blocks, discrete_on_host=False):
                 results.append(self.op(**sample))
@@ -61,8 +68,7 @@ class DecodeFeatures:
         plain = self.first(device)
         sample = plain.map(lambda t: t.float().detach().requires_grad_())
         assert not any(result.requires_grad for result in leaves(self.op(**sample)))
-        with torch.inference_mode():
-            assert_same_bits(self.op(**sample), self.op(**plain))
+        assert_same_bits(self.op(**sample), self.op(**plain.map(torch.Tensor.float)))
 
     def test_opcheck(self, device):
         with RawCalls() as recorded:
@@ -88,7 +94,7 @@ class DecodeFeatures:
 
     def test_compile_and_export_serve_all_sizes(self, device):
         torch.compiler.reset()
-        first, *others = (s.map(lambda t: t.to(device)) for s in self.resized_samples())
+        first, second, *_ = (s.map(lambda t: t.to(device)) for s in self.resized_samples())
         wrapper, tensors = Wrapper(self.op, first), list(first.tensors().values())
         compiled = torch.compile(wrapper, fullgraph=True, dynamic=True, backend="aot_eager")
         assert_same_bits(compiled(tensors), self.op(**first))
@@ -99,13 +105,12 @@ class DecodeFeatures:
         stored.seek(0)
         with torch.compiler.set_stance("fail_on_recompile"):
             for module in compiled, torch.export.load(stored).module():
-                for sample in others:
-                    actual, expected = wrapper.by_keyword(module)(**sample), self.op(**sample)
-                    assert type(actual) is type(expected)
-                    assert_same_bits(actual, expected, sample)
+                actual, expected = wrapper.by_keyword(module)(**second), self.op(**second)
+                assert type(actual) is type(expected)
+                assert_same_bits(actual, expected)
 
     @pytest.mark.emulated
     def test_bad_input(self, device):
         for sample, error, pattern in self.bad_samples():
             with pytest.raises(error, match=rf"torchops\.{self.op.__name__}: .*{pattern}"):
-                self.op(**sample.map(lambda t: t.to(device), ["log_probs"]))
+                self.op(**sample.map(lambda t: t.to(device), [self.scores]))

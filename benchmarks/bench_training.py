@@ -1,0 +1,77 @@
+"""Whole training steps of a stock model, before and after `accelerate`."""
+
+import copy
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import torchops
+from benchmarks.harness import Case, Comparison
+from examples.unet3d import UNet
+
+FEATURES = 80
+
+
+class SpeechModel(nn.Module):
+    def __init__(self, hidden: int, classes: int) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(FEATURES, hidden, num_layers=3, bidirectional=True)
+        self.classify = nn.Linear(2 * hidden, classes)
+        self.criterion = nn.CTCLoss()
+
+    def forward(self, features: Tensor, lengths: Tensor, labels: Tensor) -> Tensor:
+        packed = pack_padded_sequence(features, lengths, enforce_sorted=False)
+        states, _ = pad_packed_sequence(self.lstm(packed)[0])
+        return self.criterion(self.classify(states).log_softmax(2), labels, lengths, lengths // 5)
+
+
+def training(stock: nn.Module, loss_of: Callable[[nn.Module], Tensor]) -> Case:
+    """Forward, backward and Adam. The rate is 0, so that every step meets the same numbers."""
+
+    def step_of(model: nn.Module) -> Callable[[], list[Tensor]]:
+        optimizer = torch.optim.Adam(model.parameters(), lr=0)
+
+        def step() -> list[Tensor]:
+            optimizer.zero_grad()
+            loss = loss_of(model)
+            loss.backward()
+            optimizer.step()
+            return [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
+
+        return step
+
+    # The stock gradients are this far from the truth in float32.
+    ours = torchops.accelerate(copy.deepcopy(stock))
+    return Case(step_of(ours), {"PyTorch": step_of(stock)}, tolerance=5e-3)
+
+
+def speech(frames: int, batch: int, hidden: int, classes: int) -> Case:
+    """Lengths run evenly from T down to T / 2, in random order, with a label per five frames."""
+    features = torch.randn(frames, batch, FEATURES)
+    lengths = torch.linspace(frames, frames // 2, batch)[torch.randperm(batch)].long().cpu()
+    labels = torch.randint(1, classes, (batch, frames // 5))
+    return training(SpeechModel(hidden, classes), lambda model: model(features, lengths, labels))
+
+
+def unet(batch: int, side: int, width: int, layout: str) -> Case:
+    clean = torch.randn(batch, 1, side, side, side)
+    noisy, model = clean + torch.randn_like(clean), UNet(nn, width)
+    if layout == "channels-last":
+        noisy = noisy.to(memory_format=torch.channels_last_3d)
+        model.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+    return training(model, lambda model: F.mse_loss(model(noisy), clean))
+
+
+SPEECH_ROWS = [(200, 32, 128, 32), (300, 16, 256, 32), (400, 16, 320, 500)]
+UNET_ROWS = [
+    (*size, layout)
+    for size in [(2, 48, 16), (2, 48, 32), (1, 64, 32)]
+    for layout in ("contiguous", "channels-last")
+]
+SUITES = [
+    Comparison("3-layer BLSTM-CTC on ragged batches", "T, B, H, C", speech, SPEECH_ROWS, gate=5),
+    Comparison("3D U-Net", "batch, side, width, layout", unet, UNET_ROWS, gate=1.5),
+]
