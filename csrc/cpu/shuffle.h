@@ -1,6 +1,8 @@
 // Operations across the lanes of a vector.
 #pragma once
 
+#include <array>
+
 #include "cpu/vec.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -56,6 +58,42 @@ TORCHOPS_INLINE bool any(V value) {
 #else
   const auto halves = (Vec<uint64_t>)value;
   return (halves[0] | halves[1]) != 0;
+#endif
+}
+
+// The result of a comparison of 64-bit lanes, as a bit per lane.
+TORCHOPS_INLINE unsigned lane_bits(Vec<int64_t> truth) {
+#if defined(__AVX512F__)
+  return _mm512_movepi64_mask((__m512i)truth);
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd((__m256d)truth);
+#else
+  return (truth[0] & 1) | (truth[1] & 2);
+#endif
+}
+
+// Stores the lanes whose bits are set, and returns how many. It may write a whole vector.
+TORCHOPS_INLINE int store_chosen(int64_t* target, Vec<int64_t> values, unsigned bits) {
+#if defined(__AVX512F__)
+  store(target, (Vec<int64_t>)_mm512_maskz_compress_epi64(bits, (__m512i)values));
+  return std::popcount(bits);
+#elif defined(__AVX2__)
+  alignas(kVectorBytes) static constexpr auto kHalves = [] {  // where each 32 bits come from
+    std::array<std::array<int32_t, 8>, 16> halves{};
+    for (int set = 0; set < 16; ++set) {
+      for (int half = 0, filled = 0; half < 8; ++half) {
+        if (set >> half / 2 & 1) halves[set][filled++] = half;
+      }
+    }
+    return halves;
+  }();
+  const auto order = (__m256i)load(kHalves[bits].data());
+  store(target, (Vec<int64_t>)_mm256_permutevar8x32_epi32((__m256i)values, order));
+  return std::popcount(bits);
+#else
+  target[0] = values[0];
+  target[bits & 1] = values[1];
+  return (bits + 1) / 2;
 #endif
 }
 

@@ -11,7 +11,7 @@ namespace {
 // Work is counted in scores read.
 constexpr int64_t kFrameCost = 48, kWorkPerThread = 1 << 15;
 // A task is a tile of frames and sequences, so that either layout is read in long runs.
-constexpr int64_t kTileFrames = 16, kTileSequences = 16;
+constexpr int64_t kTileRows = 256, kTileSequences = 16;
 
 template <class S>
 void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t threads,
@@ -19,12 +19,16 @@ void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t th
   const FrameArray<const S> scores = problem.scores;
   const int64_t classes = problem.classes, frames = problem.frames;
   const int64_t groups = ceil_div(problem.batch, kTileSequences);
-  cpu::TaskQueue queue(groups * ceil_div(frames, kTileFrames));
+  // Few sequences make a longer tile, unless their frames are so wide that a few fill a thread.
+  const int64_t tile_frames =
+      std::clamp(kWorkPerThread / classes, kTileRows / kTileSequences,
+                 kTileRows / std::clamp<int64_t>(problem.batch, 1, kTileSequences));
+  cpu::TaskQueue queue(groups * ceil_div(frames, tile_frames));
   cpu::parallel_tasks(threads, threads, [&](int64_t) {
     for (int64_t tile; queue.pop(tile);) {
-      const int64_t first_b = tile % groups * kTileSequences, first_t = tile / groups * kTileFrames;
+      const int64_t first_b = tile % groups * kTileSequences, first_t = tile / groups * tile_frames;
       for (int64_t b = first_b; b < std::min(problem.batch, first_b + kTileSequences); ++b) {
-        const int64_t end = std::min(lengths[b], first_t + kTileFrames);
+        const int64_t end = std::min(lengths[b], first_t + tile_frames);
         for (int64_t t = first_t; t < end; ++t) {
           const S* upcoming = classes > 256 ? scores.row(std::min(t + 1, end - 1), b)
                                             : scores.row(t, std::min(b + 1, problem.batch - 1));

@@ -15,22 +15,21 @@ template <class Body>
 void for_last_moves(const Subtensor& problem, Owned owned, const Body& body) {
   std::vector<uint64_t> seen(ceil_div(owned.size(), 64));
   int64_t unseen = owned.size();
-  Moves moves, last;
+  Moves moves;
   for (int64_t end = problem.indices.count(); end > 0 && unseen > 0; end -= Indices::kBlock) {
     moves.read(problem, std::max<int64_t>(end - Indices::kBlock, 0), end, owned);
-    int64_t kept = 0;
-    for (int64_t k = moves.count; k-- > 0;) {
-      const uint64_t row = moves.rows[k] - owned.begin, bit = uint64_t{1} << row % 64;
-      last.rows[kept] = moves.rows[k];
-      last.places[kept] = moves.places[k];
-      kept += !(seen[row / 64] & bit);
-      seen[row / 64] |= bit;
+    const int64_t total = moves.count, earliest = total ? moves.rows[0] : Indices::kNoRow;
+    uint64_t repeats[Indices::kBlock / 64], word = 0;
+    for (int64_t k = total; k-- > 0;) {
+      const uint64_t row = moves.rows[k] - owned.begin, before = seen[row / 64];
+      seen[row / 64] = before | uint64_t{1} << row % 64;
+      repeats[k / 64] = word = 2 * word + (before >> row % 64 & 1);
     }
+    moves.keep([&](uint64_t k) { return ~repeats[k / 64] >> k % 64; });
     // Where repeats prevail, one of them is likely a crowded row. Reading can drop that one faster.
-    if (2 * kept < moves.count) owned.except = moves.rows[0];
-    last.count = kept;
-    unseen -= kept;
-    body(last);
+    if (2 * moves.count < total) owned.except = earliest;
+    unseen -= moves.count;
+    body(moves);
   }
 }
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cpu/runs.h"
+#include "cpu/shuffle.h"
 #include "cpu/threads.h"
-#include "cpu/vec.h"
 #include "ops/subtensor/subtensor.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -32,10 +32,16 @@ struct Moves {
     // The indices were checked, but another thread of the program may have changed them since.
     const bool valid = problem.indices.read(problem.indices, begin, count, rows);
     problem.positions.for_each_run(begin, count, [&](int64_t done, Offsets offsets, Axis run) {
-      for (int64_t k = 0; k < run.size; ++k) places[done + k] = offsets.from + k * run.from;
+      for (int64_t k = 0, place = offsets.from; k < run.size; ++k, place += run.from) {
+        places[done + k] = place;
+      }
     });
     const bool all = owned.size() == problem.indices.row_count && owned.except == Indices::kNoRow;
-    if (!valid || !all) keep(owned);
+    if (valid && all) return;
+    keep([&](int64_t k) {
+      const Vec<int64_t> row = load(rows + k);
+      return lane_bits((row > owned.begin - 1) & (row < owned.end) & (row != owned.except));
+    });
   }
 
   Runs into_rows(int64_t row_stride, Axis run) const {
@@ -45,27 +51,19 @@ struct Moves {
     return {{count, 1, row_stride}, run, places, rows};
   }
 
- private:
-  // Free of branches, which random indices would mispredict half of the time.
-  void keep(Owned owned) {
+  // Keeps the moves whose bits are set in choose(k), for each vector of them from k on. It is free
+  // of branches, which random indices would mispredict half of the time.
+  template <class Choose>
+  void keep(const Choose& choose) {
     const int64_t total = count;
     int64_t kept = 0, k = 0;
-#if defined(__AVX512F__)
-    for (; k + 8 <= total; k += 8) {
-      const auto row = (__m512i)load(rows + k), place = (__m512i)load(places + k);
-      const __mmask8 mine = _mm512_cmplt_epu64_mask(row - owned.begin, __m512i{} + owned.size()) &
-                            _mm512_cmpneq_epi64_mask(row, __m512i{} + owned.except);
-      store(rows + kept, (Vec<int64_t>)_mm512_maskz_compress_epi64(mine, row));
-      store(places + kept, (Vec<int64_t>)_mm512_maskz_compress_epi64(mine, place));
-      kept += std::popcount(mine);
-    }
-#endif
-    for (; k < total; ++k) {
-      const int64_t row = rows[k];
-      rows[kept] = row;
-      places[kept] = places[k];
-      kept += (row >= owned.begin) & (row < owned.end) & (row != owned.except);
-    }
+    const auto keep_lanes = [&](int64_t lanes) {
+      const unsigned chosen = choose(k) & ((1 << lanes) - 1);
+      store_chosen(places + kept, load(places + k), chosen);
+      kept += store_chosen(rows + kept, load(rows + k), chosen);
+    };
+    for (; k + kLanes<int64_t> <= total; k += kLanes<int64_t>) keep_lanes(kLanes<int64_t>);
+    if (k < total) keep_lanes(total - k);
     count = kept;
   }
 };
