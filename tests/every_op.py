@@ -38,6 +38,7 @@ def _results(leaf, frames, batch, width):
     yield torchops.conv3d(volume, leaf(4, 1, 3, 1, 2), stride=2, padding=1, groups=2)
     yield torchops.fft_product(leaf(frames, batch, 3, 2), leaf(frames, 3, width, 2))
     yield torchops.fft_conv(leaf(batch, 2, 9 * frames), leaf(3, 2, width), leaf(3), method="fft")
+    yield torchops.fft_conv(volume, leaf(2, 1, 2, 1, 2), padding=1, groups=2, method="fft")
 
 
 def step_through_every_op(frames=6, batch=3, width=5, differentiate=True):

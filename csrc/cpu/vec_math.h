@@ -97,6 +97,14 @@ TORCHOPS_INLINE V exp(V x) {
   return exp_series<0>(r) * pow2(half) * pow2(n - half);
 }
 
+// e^x for x <= 0, as a term to add to 1. It stops at e^-80, which no sum notices, and so needs no
+// range checks and makes no slow subnormals. NaN passes through.
+template <Vector V>
+TORCHOPS_INLINE V exp_of_gap(V x) {
+  const auto [n, r] = reduce_by_ln2(max(broadcast(ScalarOf<V>(-80)), x));
+  return exp_series<0>(r) * pow2(n);
+}
+
 // ln(m 2^e) = e ln 2 + 2 atanh(s), with s = (m - 1) / (m + 1) and m within a factor sqrt 2 of 1.
 template <Vector V>
 TORCHOPS_INLINE V log(V x) {

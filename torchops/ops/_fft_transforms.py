@@ -12,6 +12,7 @@ from torchops.ops._fft_plan import Axis
 
 new_empty = ops._new_empty.default
 multiply_into = ops._fft_product_into.default
+_hartley = ops._hartley.default
 
 
 class Transform:
@@ -25,7 +26,12 @@ class Transform:
 
     def inverse(self, spectra: Tensor) -> Tensor:
         shaped = spectra.view(len(spectra), *self.sizes[:-1], -1)
-        return torch.fft.irfftn(shaped, self.sizes, self.dims)
+        if len(self.sizes) == 1 or not spectra.is_cpu:
+            return torch.fft.irfftn(shaped, self.sizes, self.dims)
+        # On the CPU irfftn transposes its data twice, and takes several times as long as rfftn.
+        # The Hartley transform is its own inverse, and follows from a spectrum in one pass.
+        once = _hartley(torch.view_as_real(shaped), self.sizes[-1], 1 / math.prod(self.sizes))
+        return _hartley(torch.view_as_real(torch.fft.rfftn(once, dim=self.dims)), self.sizes[-1], 1)
 
 
 @lru_cache(maxsize=64)

@@ -22,8 +22,8 @@ Normalizer<Compute<S>> find_normalizer(const S* x, int64_t count) {
   Vec<T> top = tail;
   for (int64_t c = 0; c < whole; c += kLanes<T>) top = max(top, load(x + c));
   const T shift = std::max(max_lanes(top), std::numeric_limits<T>::lowest());
-  Vec<T> sum = exp(tail - shift);
-  for (int64_t c = 0; c < whole; c += kLanes<T>) sum += exp(load(x + c) - shift);
+  Vec<T> sum = exp_of_gap(tail - shift);
+  for (int64_t c = 0; c < whole; c += kLanes<T>) sum += exp_of_gap(load(x + c) - shift);
   // The largest term is 1, unless all are -inf. No path crosses such a frame, whatever its sum.
   return {shift, std::max(sum_lanes(sum), T(1))};
 }

@@ -25,17 +25,22 @@ namespace torchops::TORCHOPS_TARGET {
 template <class T>
 using Probability = Scaled<Vec<T>>;
 
-// The value in units of 2^exponent, for an exponent at least its own.
+// What turns p's mantissa into units of 2^exponent, for an exponent at least its own.
+template <class V>
+TORCHOPS_INLINE V to_units(Scaled<V> p, V exponent) {
+  const V lowest = broadcast<ScalarOf<V>>(-FloatFormat<ScalarOf<V>>::kBias);
+  return pow2(max(p.exponent - exponent, lowest));  // the NaN of two zeros gives 0
+}
+
 template <class V>
 TORCHOPS_INLINE V in_units(Scaled<V> p, V exponent) {
-  const V lowest = broadcast<ScalarOf<V>>(-FloatFormat<ScalarOf<V>>::kBias);
-  return p.mantissa * pow2(max(p.exponent - exponent, lowest));  // the NaN of two zeros gives 0
+  return p.mantissa * to_units(p, exponent);
 }
 
 template <class V>
 TORCHOPS_INLINE Scaled<V> operator+(Scaled<V> a, Scaled<V> b) {
   const V exponent = max(a.exponent, b.exponent);
-  return {in_units(a, exponent) + in_units(b, exponent), exponent};
+  return {fma(a.mantissa, to_units(a, exponent), in_units(b, exponent)), exponent};
 }
 
 template <class V>

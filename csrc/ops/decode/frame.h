@@ -10,14 +10,6 @@
 
 namespace torchops::TORCHOPS_TARGET {
 
-// e^x for x <= 0, as a term to add to 1. It stops at e^-80, which no sum notices, and so needs no
-// range checks and makes no slow subnormals. NaN passes through.
-template <Vector V>
-TORCHOPS_INLINE V exp_of_gap(V x) {
-  const auto [n, r] = reduce_by_ln2(max(broadcast(ScalarOf<V>(-80)), x));
-  return exp_series<0>(r) * pow2(n);
-}
-
 // softmax(x) = exp(x - top) / sum. A NaN or +inf makes the sum NaN, and only -inf makes it under 1.
 template <class T>
 struct Peak {

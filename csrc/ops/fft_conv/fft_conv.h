@@ -24,7 +24,17 @@ struct Tiling {
   int64_t first, count;
 };
 
+// The spectra X of real signals (count, depth, height, length), contiguous, as rfftn gives them:
+// length / 2 + 1 complex numbers in a row.
+template <class T>
+struct HalfSpectra {
+  const T* data;
+  int64_t count, depth, height, length;
+};
+
 TORCHOPS_CPU_KERNELS(
+    // The signals' Hartley transforms, Re X - Im X at every frequency, times `scale`.
+    template <class T> void spectra_to_hartley(const HalfSpectra<T>& spectra, T scale, T* result);
     // Every element of a tile that stands for no element of the signal becomes zero.
     template <class T> void cut_tiles(const Tiling& tiling, const T* signal, T* tiles);
     // signal = tiles + bias[channel] (which may be null), or with `add`, signal += the same.

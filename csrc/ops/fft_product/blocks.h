@@ -1,11 +1,11 @@
-// How both kernels cut a product into blocks. Only the cut of the depth changes any rounding, and
-// it depends on the problem alone, so the bits are the same at every thread count.
+// How the CPU kernels see a product, and cut it into blocks. Only the cut of the depth changes any
+// rounding, and it depends on the problem alone, so the bits are the same at every thread count.
 #pragma once
 
 #include <algorithm>
 
+#include "cpu/shuffle.h"
 #include "cpu/threads.h"
-#include "cpu/vec.h"
 #include "ops/fft_product/fft_product.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -34,6 +34,29 @@ struct ProductViews {
       : a{p.a, p.rows.stride.a, p.depth.stride.a, p.imaginary.a},
         b{p.b, p.depth.stride.b, p.columns.stride.b, p.imaginary.b},
         out{p.out, p.rows.stride.out, p.columns.stride.out, p.imaginary.out} {}
+};
+
+// Turns a vector of complex numbers b into the factors of a real and of an imaginary part of a.
+template <class T>
+struct Expansion {
+  Vec<T> real_signs, imaginary_signs;
+
+  Expansion(bool conjugate_a, bool conjugate_b) {
+    const T a = conjugate_a ? -1 : 1, b = conjugate_b ? -1 : 1;
+    const auto odd = (lane_indices<T>() & 1) == 1;
+    real_signs = odd ? broadcast(b) : broadcast(T{1});
+    imaginary_signs = odd ? broadcast(a) : broadcast(-a * b);
+  }
+
+  TORCHOPS_INLINE Vec<T> for_real(Vec<T> b) const { return real_signs * b; }
+  TORCHOPS_INLINE Vec<T> for_imaginary(Vec<T> b) const {
+    return imaginary_signs * shuffle(b, b, [](int lane) { return lane ^ 1; });
+  }
+  // Both, as two rows of a panel.
+  TORCHOPS_INLINE void operator()(Vec<T> b, T* rows, int64_t width) const {
+    store(rows, for_real(b));
+    store(rows + width, for_imaginary(b));
+  }
 };
 
 // [0, size) in nearly equal blocks of whole `unit`s, of about `limit` at most. Never no block.

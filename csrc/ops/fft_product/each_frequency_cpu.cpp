@@ -20,24 +20,6 @@ bool has_adjacent_columns(ComplexView<S> view, int64_t columns) {
   return view.imaginary == 1 && (view.column_stride == 2 || columns == 1);
 }
 
-// Turns a vector of complex numbers b into the factors of a real and of an imaginary part of a.
-template <class T>
-struct Expansion {
-  Vec<T> real_signs, imaginary_signs;
-
-  Expansion(bool conjugate_a, bool conjugate_b) {
-    const T a = conjugate_a ? -1 : 1, b = conjugate_b ? -1 : 1;
-    const auto odd = (lane_indices<T>() & 1) == 1;
-    real_signs = odd ? broadcast(b) : broadcast(T{1});
-    imaginary_signs = odd ? broadcast(a) : broadcast(-a * b);
-  }
-
-  TORCHOPS_INLINE void operator()(Vec<T> b, T* rows, int64_t width) const {
-    store(rows, real_signs * b);
-    store(rows + width, imaginary_signs * shuffle(b, b, [](int lane) { return lane ^ 1; }));
-  }
-};
-
 // Transposes a square of complex numbers: `transpose`, without its round for the lowest lane bit.
 template <Vector V, int Bit = 2>
 TORCHOPS_INLINE void transpose_pairs(V (&rows)[kLanesOf<V> / 2]) {

@@ -4,12 +4,25 @@
 namespace torchops {
 namespace {
 
+// A few products per frequency, of a number with a vector or of two vectors, along long runs.
+template <class S>
+bool is_thin(const ComplexProduct<S>& p) {
+  const auto all_are = [](ProductStrides stride, int64_t distance) {
+    return stride.a == distance && stride.b == distance && stride.out == distance;
+  };
+  const int64_t m = p.rows.size, n = p.columns.size, k = p.depth.size;
+  const ProductAxis run = p.frequencies.axes.back();
+  return (m == 1) + (n == 1) + (k == 1) >= 2 && k <= 64 && p.summed.count == 1 && run.size >= 16 &&
+         all_are(run.stride, 2) && all_are(p.imaginary, 1);
+}
+
 struct CpuBackend {
   template <class S>
   static void multiply(const Checks&, Device, const ComplexProduct<S>& problem,
                        bool frequency_is_fast) {
-    if (frequency_is_fast) return TORCHOPS_ON_CPU(multiply_across_frequencies<S>)(problem);
-    TORCHOPS_ON_CPU(multiply_each_frequency<S>)(problem);
+    if (!frequency_is_fast) return TORCHOPS_ON_CPU(multiply_each_frequency<S>)(problem);
+    if (is_thin(problem)) return TORCHOPS_ON_CPU(multiply_thin<S>)(problem);
+    TORCHOPS_ON_CPU(multiply_across_frequencies<S>)(problem);
   }
 };
 

@@ -54,6 +54,8 @@ struct ComplexProduct {
 TORCHOPS_CPU_KERNELS(
     // Vector lanes hold neighbouring frequencies.
     template <class S> void multiply_across_frequencies(const ComplexProduct<S>& problem);
+    // The same, for no summed axes and a last frequency axis of adjacent complex numbers.
+    template <class S> void multiply_thin(const ComplexProduct<S>& problem);
     // Vector lanes hold neighbouring columns of one matrix.
     template <class S> void multiply_each_frequency(const ComplexProduct<S>& problem);)
 
