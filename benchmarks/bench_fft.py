@@ -81,7 +81,11 @@ def convolution(
     peers = _convolutions(batch, inputs, outputs, size, kernel, groups)
     del peers["fft"]
     signals = 3 * inputs * math.prod(size) + 2 * outputs * math.prod(n - kernel + 1 for n in size)
-    return Case(ours=peers.pop("auto"), peers=peers, tolerance=2e-5, bytes=4 * batch * signals)
+    # One tile: two real transforms of every signal and kernel, and three complex products.
+    points, pairs = math.prod(size), inputs * outputs // groups
+    transforms = 2 * (batch * (inputs + outputs) + pairs)
+    flops = points * (2.5 * math.log2(points) * transforms + 3 * 4 * batch * pairs)
+    return Case(peers.pop("auto"), peers, flops, bytes=4 * batch * signals, tolerance=2e-5)
 
 
 @dataclass

@@ -45,14 +45,16 @@ def _seconds(call: Call, repeats: int = 1) -> float:
 def interleave(calls: Sequence[Call], seconds: float) -> list[Timing]:
     """Times the calls in turns, so that all of them meet the same machine.
 
-    A turn repeats a short call for about 10 ms.
+    A turn repeats a short call for about 10 ms. A call of many seconds has only its two trial runs.
     """
-    repeats = [max(1, int(0.01 / min(_seconds(call), _seconds(call)))) for call in calls]
-    samples: list[list[float]] = [[] for _ in calls]
-    deadline = time.perf_counter() + seconds
-    while len(samples[0]) < 5 or time.perf_counter() < deadline:
-        for call, count, times in zip(calls, repeats, samples, strict=True):
-            times.append(_seconds(call, count))
+    trials = [[_seconds(call), _seconds(call)] for call in calls]
+    samples = [trial if min(trial) > 5 else [] for trial in trials]
+    turns, deadline = 0, time.perf_counter() + seconds
+    while turns < 5 or time.perf_counter() < deadline:
+        turns += 1
+        for call, trial, times in zip(calls, map(min, trials), samples, strict=True):
+            if trial <= 5:
+                times.append(_seconds(call, max(1, int(0.01 / trial))))
     quartiles = (statistics.quantiles(times, method="inclusive") for times in samples)
     return [Timing(median, (high - low) / median) for low, median, high in quartiles]
 

@@ -230,6 +230,14 @@ def test_vmap_over_an_empty_batch():
         assert mapped(tensor.expand(0, *tensor.shape)).shape == (0, 2, 3, 6)
 
 
+@pytest.mark.parametrize("sizes", [(6, 40), (5, 7), (1, 2), (4, 1), (3, 4, 18), (2, 1, 9)], ids=str)
+def test_hartley_transform_of_half_a_spectrum(isa, sizes):
+    signal, dims = randn(3, *sizes), list(range(1, len(sizes) + 1))
+    half, whole = torch.fft.rfftn(signal, dim=dims), torch.fft.fftn(signal, dim=dims)
+    actual = torch.ops.torchops._hartley(torch.view_as_real(half), sizes[-1], 0.5)
+    torch.testing.assert_close(actual, 0.5 * (whole.real - whole.imag))
+
+
 def test_tile_copies_refuse_bad_grids():
     signal, good = torch.zeros(2, 3, 10), [8, 2, 5, 1, 8, 1]
     cut, paste = torch.ops.torchops._cut_tiles, torch.ops.torchops._paste_tiles

@@ -151,8 +151,9 @@ def test_16_bit_matrices_round_once(isa, dtype):
 
 
 @pytest.mark.parametrize("first", [False, True])
-def test_conjugation_flags(isa, first):
-    a, b = (cast(t, torch.float32) for t in (spectra if first else stacks)(20, 5, 9, 11).values())
+@pytest.mark.parametrize("sizes", [(20, 5, 9, 11), (531, 5, 1, 1), (19, 1, 3, 1)], ids=str)
+def test_conjugation_flags(isa, first, sizes):
+    a, b = (cast(t, torch.float32) for t in (spectra if first else stacks)(*sizes).values())
     product = reference.spectral_product if first else reference.fft_product
     for flags in itertools.product([False, True], repeat=2):
 
@@ -203,9 +204,10 @@ def test_a_nan_stays_at_its_frequency(isa):
 
 
 @pytest.mark.parametrize("layout", [torch.clone, lambda t: t.mT.contiguous().mT])
-def test_accumulating_into_a_result(isa, layout):
-    a, b = stacks(9, 4, 3, 5).values()
-    result = layout(crandn(9, 4, 5))
+@pytest.mark.parametrize("sizes", [(9, 4, 3, 5), (37, 1, 1, 1)], ids=str)
+def test_accumulating_into_a_result(isa, layout, sizes):
+    a, b = stacks(*sizes).values()
+    result = layout(torch.randn_like(a @ b))
     expected = result + a @ b
     torch.ops.torchops._fft_product_into(result, a, b, False, False, True)
     assert_close(result, expected)

@@ -28,8 +28,8 @@ class Transform:
         shaped = spectra.view(len(spectra), *self.sizes[:-1], -1)
         if len(self.sizes) == 1 or not spectra.is_cpu:
             return torch.fft.irfftn(shaped, self.sizes, self.dims)
-        # On the CPU irfftn transposes its data twice, and takes several times as long as rfftn.
-        # The Hartley transform is its own inverse, and follows from a spectrum in one pass.
+        # On the CPU irfftn transposes its data twice, and rfftn never. The Hartley transform is its
+        # own inverse, and follows from a spectrum in one pass.
         once = _hartley(torch.view_as_real(shaped), self.sizes[-1], 1 / math.prod(self.sizes))
         return _hartley(torch.view_as_real(torch.fft.rfftn(once, dim=self.dims)), self.sizes[-1], 1)
 

@@ -14,13 +14,12 @@ constexpr double kLaneSumCycles = 4;  // to sum the lanes of a vector
 constexpr double kWinogradSetupCycles = 3e4;
 constexpr int64_t kCyclesPerThread = 3e4;
 
+double voxels(const Volume& volume) { return 1.0 * volume.batch * volume_of(volume.size); }
+
 // At two FMAs and two loads a cycle.
 template <class T>
 double direct_cycles(const Conv3d& conv, Lanes lanes) {
   const ChannelLayout<T> layout{conv, lanes};
-  const auto voxels = [](const Volume& volume) {
-    return 1.0 * volume.batch * volume_of(volume.size);
-  };
   const double sources = voxels(conv.source), targets = voxels(conv.target);
   const double steps = layout.steps(conv.sources()), columns = layout.all_columns;
   const double per_product = layout.most_columns == 1   ? 0.7
@@ -59,6 +58,13 @@ double direct_cycles(const Conv3d& conv, Conv3dResult result, Lanes lanes) {
 
 template <class T>
 Conv3dPlan best_winograd(const Conv3d& conv, Conv3dResult result) {
+  // Tiles overlap and are scattered, so staging them costs about twice what rows do.
+  const auto vectors = [&](const Volume& volume, int64_t channels) {
+    return voxels(volume) * conv.groups * ceil_div(channels, kLanes<T>);
+  };
+  const double fixed = kWinogradSetupCycles + 2 * kStagingCycles *
+                                                  (vectors(conv.source, conv.sources()) +
+                                                   vectors(conv.target, conv.targets()));
   Conv3dPlan best;
   for (int choice = 0; choice < 8; ++choice) {
     Triple tile;
@@ -66,9 +72,9 @@ Conv3dPlan best_winograd(const Conv3d& conv, Conv3dResult result) {
       const int64_t taps = conv.weight.size[axis];
       tile[axis] = taps == 1 ? 1 : taps == 3 && choice >> axis & 1 ? 4 : 2;
     }
-    const double cycles = kWinogradSetupCycles + (result == Conv3dResult::kTarget
-                                                      ? winograd_target::cycles<T>(conv, tile)
-                                                      : winograd_weight::cycles<T>(conv, tile));
+    const double cycles =
+        fixed + (result == Conv3dResult::kTarget ? winograd_target::cycles<T>(conv, tile)
+                                                 : winograd_weight::cycles<T>(conv, tile));
     if (choice == 0 || cycles < best.cycles) {
       best = {.algorithm = Conv3dAlgorithm::kWinograd, .tile = tile, .cycles = cycles};
     }
