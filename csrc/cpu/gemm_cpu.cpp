@@ -9,12 +9,12 @@ namespace torchops::TORCHOPS_TARGET {
 namespace {
 
 // Products are summed in runs of this depth, which keeps a run of a panel in cache while the rows
-// pass by it, and rounding errors small.
-constexpr int64_t kBlockDepth = 512;
+// pass by it, and rounding errors small. CPUs with narrower vectors have smaller caches too.
+constexpr int64_t kBlockDepth = kVectorBytes == 64 ? 512 : 256;
 // A few rows of the left operand stay in L1, while a block of the right's panels streams from L2.
 constexpr int64_t kBlockRows = 12;
 template <class T>
-constexpr int64_t kBlockPanels = (512 << 10) / (kBlockDepth * kPanelWidth<T> * sizeof(T));
+constexpr int64_t kBlockPanels = 1024 / (kPanelWidth<T> * sizeof(T));  // a kilobyte of each row
 
 template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);  // elements in a cache line

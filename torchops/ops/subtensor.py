@@ -111,15 +111,18 @@ class Update(NativeFunction):
     @classmethod
     def backward(cls, ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         (indices,) = ctx.saved_tensors
-        grad_x = grad_values = None
-        if grad is not None and ctx.needs_input_grad[0]:
-            grad_x = (
-                _set(grad, grad.new_zeros(()), indices, *ctx.options) if cls.overwrites else grad
-            )
-        if grad is not None and ctx.needs_input_grad[1]:
-            taken = _take(grad, indices, *ctx.options, cls.overwrites, False)
-            grad_values = _sum_to(taken, ctx.values_shape)
-        return grad_x, grad_values, None, None, None
+        grad_x = None
+        for_x, for_values = (grad is not None and wanted for wanted in ctx.needs_input_grad[:2])
+        if cls.overwrites and for_x and for_values:
+            grad_x, taken = _set_backward(grad, indices, *ctx.options)
+        else:
+            if for_x:
+                grad_x = (
+                    _set(grad, zero_tangent(ctx), indices, *ctx.options) if cls.overwrites else grad
+                )
+            if for_values:
+                taken = _take(grad, indices, *ctx.options, cls.overwrites, False)
+        return grad_x, _sum_to(taken, ctx.values_shape) if for_values else None, None, None, None
 
     @classmethod
     def jvp(cls, ctx: Any, x: Tensor | None, values: Tensor | None, *_: Any) -> Tensor:  # type: ignore[override]
@@ -145,7 +148,36 @@ class Set(Update):
     op, overwrites = "advanced_set_subtensor", True
 
 
+class SetBackward(Take):
+    """Both of set's gradients, in one pass over the indices. Set is its adjoint."""
+
+    op = "advanced_set_subtensor_backward"
+
+    @staticmethod
+    def fake(grad: Tensor, *rest: Any) -> Any:
+        return grad.new_empty(grad.shape), Take.fake(grad, *rest)
+
+    @staticmethod
+    def backward(ctx: Any, rest: Tensor | None, taken: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        rest = zero_tangent(ctx, ctx.shape) if rest is None else rest
+        taken = zero_tangent(ctx) if taken is None else taken
+        return _set(rest, taken, *ctx.saved_tensors, *ctx.options), None, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor | None, *_: Any) -> Any:  # type: ignore[override]
+        tangent = zero_tangent(ctx, ctx.shape) if tangent is None else tangent
+        return _set_backward(tangent, *primals(ctx), *ctx.options)
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
+        grad, indices, dim, rounding = args
+        if in_dims[1] is not None:
+            return super(Take, cls).vmap(info, in_dims, *args)
+        return _set_backward(grad.movedim(in_dims[0], 0), indices, dim + 1, rounding), (0, 0)
+
+
 _take, _rows, _inc, _set = wire(Take), wire(Rows), wire(Inc), wire(Set)
+_set_backward = wire(SetBackward)
 _inc_inplace, _set_inplace = wire_inplace(Inc), wire_inplace(Set)
 _take_uncompiled = torch._disable_dynamo(_take)
 

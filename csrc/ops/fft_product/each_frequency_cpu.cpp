@@ -122,6 +122,9 @@ int64_t bytes_to_prefetch(ComplexView<S> view, int64_t rows, int64_t columns) {
   return span <= std::min<double>(4.0 * rows * columns, 1 << 15) ? span * sizeof(S) : 0;
 }
 
+// With 16 registers, a loop over both parts of the left's numbers pushes sums out to memory.
+constexpr bool kBothPartsAtOnce = kVectorRegisters == 32;
+
 // Rows of `reals` adjacent scalars.
 template <class T>
 struct Sums {
@@ -135,12 +138,15 @@ void multiply_tile(const ComplexView<const T>& a, int64_t row, const T* panel, i
                    const Sums<T>& sums, BlockLookahead& lookahead) {
   constexpr int64_t kWidth = Vectors * kLanes<T>;
   Tile<T, Rows, Vectors> tile;
-  const T* column = a.at(row, 0);
   BlockLookahead ahead = lookahead;  // in registers
-  for (int64_t k = 0; k < depth; ++k, column += a.column_stride, panel += 2 * kWidth) {
-    tile.add_outer_product(column, a.row_stride, panel);
-    tile.add_outer_product(column + a.imaginary, a.row_stride, panel + kWidth);
-    ahead.step();
+  for (int part = 0; part < 2; part += kBothPartsAtOnce ? 2 : 1) {
+    const T *column = a.at(row, 0) + part * a.imaginary, *right = panel + part * kWidth;
+    for (int64_t k = 0; k < depth; ++k, column += a.column_stride, right += 2 * kWidth) {
+      tile.add_outer_product(column, a.row_stride, right);
+      if (kBothPartsAtOnce)
+        tile.add_outer_product(column + a.imaginary, a.row_stride, right + kWidth);
+      if (part == 0) ahead.step();
+    }
   }
   lookahead.done = ahead.done;
   tile.for_each([sums, row](int i, int j, Vec<T>& sum) __attribute__((always_inline)) {

@@ -50,10 +50,18 @@ void subtensor_take(const Subtensor& problem) {
   });
 }
 
-void subtensor_take_last(const Subtensor& problem) {
+void subtensor_take_last(const Subtensor& problem, void* emptied) {
+  const int64_t bytes = problem.element_bytes;
   for_each_owner(problem, {}, [&](const Slice::Piece& piece, Owned owned) {
     for_last_moves(problem, owned, [&](const Moves& block) {
       copy_piece(problem, piece, block.out_of_rows(problem.row_stride, piece.run));
+      if (!emptied) return;
+      static constexpr char kZero[16] = {};
+      const Runs rows{{block.count, problem.row_stride, 0},
+                      {piece.run.size, piece.run.from, 0},
+                      block.rows,
+                      block.places};
+      copy_runs(static_cast<char*>(emptied) + piece.from * bytes, kZero, bytes, rows);
     });
   });
 }

@@ -15,6 +15,7 @@ class SubtensorFrontEnd {
     library.impl("advanced_subtensor_rows", TORCH_BOX(&rows));
     library.impl("advanced_inc_subtensor", TORCH_BOX(&updated<Update::kAdd>));
     library.impl("advanced_set_subtensor", TORCH_BOX(&updated<Update::kOverwrite>));
+    library.impl("advanced_set_subtensor_backward", TORCH_BOX(&set_backward));
     library.impl("advanced_inc_subtensor_", TORCH_BOX(&update<Update::kAdd>));
     library.impl("advanced_set_subtensor_", TORCH_BOX(&update<Update::kOverwrite>));
   }
@@ -49,6 +50,21 @@ class SubtensorFrontEnd {
       backend.take({result, x, View(x), View(result), dim}, last_only);
     }
     return result;
+  }
+
+  // The gradients of x and of the values: each row's goes to its last position, and leaves a zero.
+  static std::tuple<Tensor, Tensor> set_backward(const Tensor& grad, const Tensor& indices,
+                                                 int64_t dim, int64_t rounding) {
+    const Tensor taken =
+        empty(kSet, dense_shape(kSet, grad, indices, dim), grad.scalar_type(), device_of(grad));
+    const Tensor rest = fresh_copy(kSet, grad);
+    Backend backend({kSet, indices, grad.size(dim), rounding}, grad);
+    if (taken.numel() == 0 || rest.numel() == 0) {
+      backend.check_indices();
+    } else {
+      backend.take_out({taken, rest, View(rest), View(taken), dim});
+    }
+    return {rest, taken};
   }
 
   static Tensor rows(const Tensor& indices, int64_t row_count, int64_t rounding) {

@@ -78,11 +78,11 @@ class CpuBackend {
   void find_rows(int64_t* rows) const { checked_indices(in_, rows); }
 
   void take(const SliceMove& move, bool last_only) const {
-    if (last_only) clear(move.target);
-    const auto kernel =
-        last_only ? TORCHOPS_ON_CPU(subtensor_take_last) : TORCHOPS_ON_CPU(subtensor_take);
-    kernel(describe(checked_indices(in_), move, Direction::kOutOfRows));
+    if (last_only) return take_last(move, nullptr);
+    TORCHOPS_ON_CPU(subtensor_take)(describe(checked_indices(in_), move, Direction::kOutOfRows));
   }
+
+  void take_out(const SliceMove& move) const { take_last(move, move.source.mutable_data_ptr()); }
 
   void set(const SliceMove& move) const {
     TORCHOPS_ON_CPU(subtensor_set)(describe(checked_indices(in_), move, Direction::kIntoRows));
@@ -94,6 +94,12 @@ class CpuBackend {
   }
 
  private:
+  void take_last(const SliceMove& move, void* emptied) const {
+    clear(move.target);
+    TORCHOPS_ON_CPU(subtensor_take_last)(
+        describe(checked_indices(in_), move, Direction::kOutOfRows), emptied);
+  }
+
   IndexArguments in_;
 };
 
@@ -108,6 +114,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def("advanced_subtensor_rows(Tensor indices, SymInt row_count, int rounding) -> Tensor");
   library.def("advanced_inc_subtensor(Tensor" UPDATE_INPUTS ") -> Tensor");
   library.def("advanced_set_subtensor(Tensor" UPDATE_INPUTS ") -> Tensor");
+  library.def(
+      "advanced_set_subtensor_backward(Tensor grad, Tensor indices, int dim, int rounding) -> "
+      "(Tensor, Tensor)");
   library.def("advanced_inc_subtensor_(Tensor(a!)" UPDATE_INPUTS ") -> ()");
   library.def("advanced_set_subtensor_(Tensor(a!)" UPDATE_INPUTS ") -> ()");
 }

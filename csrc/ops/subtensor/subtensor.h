@@ -39,9 +39,10 @@ TORCHOPS_CPU_KERNELS(
   // Turns up to kBlock indices into rows, or into kNoRow. Returns whether all were valid.
   template <class S> bool read_rows(const Indices& indices, int64_t begin, int64_t count, int64_t* rows);
 
-  // x is the source. `take_last` writes only the positions whose row does not come up again.
+  // x is the source. `take_last` writes only the positions whose row does not come up again. It
+  // zeroes those rows in `emptied`, which is x or null.
   void subtensor_take(const Subtensor& problem);
-  void subtensor_take_last(const Subtensor& problem);
+  void subtensor_take_last(const Subtensor& problem, void* emptied);
 
   // x is the target.
   void subtensor_set(const Subtensor& problem);

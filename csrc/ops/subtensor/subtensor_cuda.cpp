@@ -33,6 +33,14 @@ class CudaBackend {
     copy(move, last_only ? last_rows() : all_rows(), /*into_rows=*/false);
   }
 
+  void take_out(const SliceMove& move) {
+    const int64_t* rows = last_rows();
+    copy(move, rows, /*into_rows=*/false);
+    const Tensor zero = zeros(check_, {}, move.source.scalar_type(), plan_.device);
+    const View everywhere(move.dense.sizes, Extents(move.dense.rank(), 0));
+    copy({move.source, zero, move.x, everywhere, move.dim}, rows, /*into_rows=*/true);
+  }
+
   void set(const SliceMove& move) { copy(move, last_rows(), /*into_rows=*/true); }
 
   template <class S>
