@@ -6,6 +6,17 @@ import os
 import sys
 from pathlib import Path
 
+# Each is read once, as PyTorch or torchops loads.
+VARIANTS = {
+    "huge_pages": {"THP_MEM_ALLOC_ENABLE": "1"},
+    "avx2": {
+        "TORCHOPS_ISA": "avx2",
+        "ATEN_CPU_CAPABILITY": "avx2",
+        "ONEDNN_MAX_CPU_ISA": "AVX2",
+        "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    },
+}
+
 
 def main() -> int:
     known = sorted(path.stem[6:] for path in Path(__file__).parent.glob("bench_*.py"))
@@ -15,14 +26,16 @@ def main() -> int:
     parser.add_argument("--only", default="", help="run just the suites with this in their title")
     parser.add_argument("--seconds", type=float, default=3, help="least time to spend on a row")
     parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
-    parser.add_argument("--write", action="store_true", help="update docs/benchmarks.md")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--write", action="store_true", help="update docs/benchmarks")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(known):
         parser.error(f"no benchmark for {', '.join(unknown)}")
     if options.write and options.only:
         parser.error("--write needs every suite of an op, so it cannot go with --only")
-    if options.huge_pages:
-        os.environ["THP_MEM_ALLOC_ENABLE"] = "1"  # PyTorch reads it once, so it is imported after
+    variants = [variant for variant in VARIANTS if getattr(options, variant)]
+    for variant in variants:
+        os.environ.update(VARIANTS[variant])
 
     import torch
 
@@ -34,9 +47,8 @@ def main() -> int:
     if gpu:
         torch.set_default_device("cuda")
         torch.backends.cudnn.allow_tf32 = False  # both sides compute in float32
-    comparisons_only = (
-        gpu or options.huge_pages
-    )  # and no gates: those are set for the plain CPU run
+        variants.append("cuda")
+    comparisons_only = bool(variants)  # and no gates: those are set for the plain CPU run
     machine = measure.describe_machine()
     print(machine, end="\n\n")
     passed = True
@@ -53,10 +65,8 @@ def main() -> int:
                 tables.append(suite.run(options.seconds))
                 print(report.markdown(tables[-1]), flush=True)
         passed &= all(table.passed for table in tables)
-        if options.write and tables and options.huge_pages:
-            report.write_huge_page_results(name, tables)
-        elif options.write and tables:
-            report.write_results(f"{name}_cuda" if gpu else name, machine, tables)
+        if options.write and tables:
+            report.write_results("_".join([name, *variants]), machine, tables)
     return 0 if passed or comparisons_only else 1
 
 

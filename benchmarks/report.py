@@ -1,66 +1,96 @@
-"""Turns results into the tables and plots of docs/benchmarks.md."""
+"""Turns results into the pages under docs/benchmarks, their overview and its chart."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 from benchmarks.harness import Table
 
 DOCS = Path(__file__).parent.parent / "docs"
+# The chart's bars, by page and table.
+HEADLINES = {
+    ("ctc", "CTC loss"): "CTC loss",
+    ("lstm", "BLSTM, ragged lengths"): "BLSTM, ragged lengths",
+    ("lstm", "BLSTM, full lengths"): "BLSTM, full lengths",
+    ("conv3d", "Dense 3x3x3, contiguous"): "conv3d, dense 3x3x3",
+    ("conv3d", "Layers where PyTorch is far under the peak, contiguous"): "conv3d, other layers",
+    ("fft", "fft_product against matmul"): "FFT product",
+    ("fft", "fft_conv layers"): "FFT convolution",
+    ("beam", "Beam with learned pads"): "multi-batch beam",
+    ("subtensor", "Take against index_select"): "advanced subtensor",
+    ("training", "3-layer BLSTM-CTC on ragged batches"): "training step, speech model",
+    ("training", "3D U-Net"): "training step, 3D U-Net",
+}
+
+
+class Summary(NamedTuple):
+    page: str
+    title: str
+    mean: float
+    low: float
+    high: float
 
 
 def markdown(table: Table) -> str:
     lines = [table.header, ["---"] * len(table.header), *table.rows]
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return (
-        f"### {table.title}\n\n{grid}\n\n{table.verdict}{'' if table.passed else ' **Missed.**'}\n"
+        f"## {table.title}\n\n{grid}\n\n{table.verdict}{'' if table.passed else ' **Missed.**'}\n"
     )
 
 
-def _plot(tables: Sequence[Table], path: Path) -> None:
-    heights = [len(table.ratios) + 1 for table in tables]
-    figure = Figure(figsize=(7.5, 0.27 * sum(heights) + 0.4 * len(tables)), layout="constrained")
-    panels = figure.subplots(len(tables), squeeze=False, height_ratios=heights)[:, 0]
-    for axes, table in zip(panels, tables, strict=True):
-        bars = axes.barh(list(table.ratios), list(table.ratios.values()), color="#2b6cb0")
-        axes.bar_label(bars, fmt="%.1fx", padding=3, fontsize=8)
-        axes.axvline(1, color="#c53030", linewidth=1)
-        axes.set_title(table.title, loc="left", fontsize=10)
-        axes.tick_params(labelsize=8)
-        axes.margins(x=0.1)
-        axes.invert_yaxis()
-        axes.spines[["top", "right"]].set_visible(False)
-    panels[-1].set_xlabel("times as fast as the peer (red line)", fontsize=9)
-    path.parent.mkdir(exist_ok=True)
-    figure.savefig(path, dpi=100)
-
-
-def write_section(name: str, body: str) -> None:
-    """Replaces what stands between the page's two markers of that name."""
-    page = DOCS / "benchmarks.md"
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    section = f"{start}\n{body}{end}"
-    text, found = re.subn(f"{start}.*{end}", lambda _: section, page.read_text(), flags=re.DOTALL)
-    page.write_text(text if found else f"{text}\n{section}\n")
+def _plot(bars: Mapping[str, Summary]) -> None:
+    figure = Figure(figsize=(8, 0.3 * len(bars) + 0.8), layout="constrained")
+    axes = figure.subplots()
+    for y, (_, _, mean, low, high) in enumerate(bars.values()):
+        axes.barh(y, mean - 1, left=1, height=0.7, color="#63a4e0")
+        axes.plot([low, high], [y, y], "|-", color="#1a365d", linewidth=1)
+        axes.annotate(f"{mean:.1f}x", (high, y), (6, 0), textcoords="offset points", va="center")
+    axes.set_xscale("log")
+    axes.set_xticks([1, 3, 10, 30, 100], ["1x", "3x", "10x", "30x", "100x"])
+    axes.set_yticks(range(len(bars)), list(bars))
+    axes.set_xlabel("times as fast: the geometric mean, and the range of the rows")
+    axes.axvline(1, color="#c53030", linewidth=1)
+    axes.set_xlim(0.8, 1.6 * max([100, *(summary.high for summary in bars.values())]))
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(DOCS / "images" / "overview.png", dpi=100)
 
 
 def write_results(name: str, machine: str, tables: Sequence[Table]) -> None:
-    parts = [f"Measured on {machine}.\n"]
-    if compared := [table for table in tables if table.ratios]:
-        _plot(compared, DOCS / "images" / f"bench_{name}.png")
-        parts.append(f"![Speed ratios of the rows below](images/bench_{name}.png)\n")
+    parts = [f"# {name}\n", f"Measured on {machine}. See [the method](../benchmarks.md).\n"]
     for table in tables:
         parts.append(markdown(table))
         for image, save in table.figures.items():
             save(DOCS / "images" / f"{image}.png")
-            parts.append(f"![{table.title}](images/{image}.png)\n")
-    write_section(name, "\n".join(parts))
+            parts.append(f"![{table.title}](../images/{image}.png)\n")
+    (DOCS / "benchmarks" / f"{name}.md").write_text("\n".join(parts))
+    _write_overview()
 
 
-def write_huge_page_results(name: str, tables: Sequence[Table]) -> None:
-    table = Table("With PyTorch on huge pages too", ["suite", "ratio of each row"])
-    table.rows = [[t.title, ", ".join(f"{r:.1f}x" for r in t.ratios.values())] for t in tables]
-    table.verdict = "Measured with `THP_MEM_ALLOC_ENABLE=1`."
-    write_section(f"{name} huge pages", markdown(table))
+def _recorded() -> Iterator[Summary]:
+    for page in sorted((DOCS / "benchmarks").glob("*.md")):
+        for section in page.read_text().split("\n## ")[1:]:
+            if mean := re.search(r"Geometric mean \*\*([\d.]+)x", section):
+                ratios = list(map(float, re.findall(r"\| ([\d.]+)x \|", section)))
+                title = section.partition("\n")[0]
+                yield Summary(page.stem, title, float(mean[1]), min(ratios), max(ratios))
+
+
+def _write_overview() -> None:
+    """From the pages as they stand, since a run may cover just one of them."""
+    summaries = list(_recorded())
+    rows = [
+        f"| [{page}](benchmarks/{page}.md) | {title} | {mean:.2f}x | {low:.2f}x | {high:.2f}x |"
+        for page, title, mean, low, high in summaries
+    ]
+    header = ["| page | table | geometric mean | lowest row | highest row |", "| --- " * 5 + "|"]
+    start, end = "<!-- overview -->", "<!-- /overview -->"
+    index = DOCS / "benchmarks.md"
+    before, _, rest = index.read_text().partition(start)
+    index.write_text("\n".join([before + start, *header, *rows, end + rest.partition(end)[2]]))
+    found = {(summary.page, summary.title): summary for summary in summaries}
+    _plot({label: found[key] for key, label in HEADLINES.items() if key in found})
