@@ -63,7 +63,7 @@ test-huge: build
 	$(BIN)/python3 -m pytest -q -m huge $(ARGS)
 
 # Builds and tests a copy of the tree, so the normal build stays as it is. Needs GCC on Linux.
-SANITIZED_TREE := README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops
+SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops
 sanitize: export CXX := $(CURDIR)/tests/sanitizers/g++
 sanitize: $(READY)
 	mkdir -p build/sanitize && cd build/sanitize && rm -rf $(SANITIZED_TREE)

@@ -11,6 +11,9 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
+// A function that is left by a jump never lifts the guards around its variables, so it gets none.
+#define EMULATOR_ABANDONED_FRAME [[gnu::noinline, gnu::no_sanitize_address]]
+
 namespace emulator {
 
 struct Stack {
@@ -31,7 +34,7 @@ inline void arrived_from(Stack* last) {
 
 // The sanitizer's own _longjmp makes a system call, and stops guarding the frames that it leaves,
 // though a fiber comes back to them. So this is the C library's.
-inline void jump(jmp_buf to) {
+EMULATOR_ABANDONED_FRAME inline void jump(jmp_buf to) {
   static void* const plain = dlsym(dlopen("libc.so.6", RTLD_LAZY), "_longjmp");
   reinterpret_cast<void (*)(jmp_buf, int)>(plain)(to, 1);
 }

@@ -61,7 +61,7 @@ std::map<const void*, size_t> shared_allowance;
 std::minstd_rand shuffler;
 thread_local std::string last_error;
 
-void leave_fiber() {
+EMULATOR_ABANDONED_FRAME void leave_fiber() {
   departing_for(scheduler_stack);
   jump(scheduler);
 }
@@ -83,7 +83,7 @@ void fiber_main() {
 }
 
 // ucontext only gives a fiber its stack. Switches use _longjmp, which makes no system call.
-[[gnu::noinline]] void enter(Fiber& fiber) {
+EMULATOR_ABANDONED_FRAME void enter(Fiber& fiber) {
   const bool started = fiber.stack != nullptr;
   if (!started) fiber.stack.reset(new char[kStackBytes]);
   departing_for({fiber.stack.get(), kStackBytes});

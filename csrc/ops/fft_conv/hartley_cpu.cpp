@@ -6,9 +6,10 @@ namespace torchops::TORCHOPS_TARGET {
 
 template <class T>
 void spectra_to_hartley(const HalfSpectra<T>& spectra, T scale, T* result) {
-  const auto [data, count, depth, height, length] = spectra;
+  const T* data = spectra.data;
+  const int64_t depth = spectra.depth, height = spectra.height, length = spectra.length;
   const int64_t kept = length / 2 + 1, grain = ceil_div(int64_t{1} << 14, height * length);
-  cpu::parallel_for(count * depth, grain, [=](int64_t begin, int64_t end) {
+  cpu::parallel_for(spectra.count * depth, grain, [=](int64_t begin, int64_t end) {
     for (int64_t plane = begin; plane < end; ++plane) {
       const int64_t d = plane % depth, opposite_plane = d ? plane + depth - 2 * d : plane;
       for (int64_t h = 0; h < height; ++h) {

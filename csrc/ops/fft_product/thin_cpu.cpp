@@ -11,7 +11,8 @@ constexpr int64_t kRunFrequencies = 512;
 template <class S, class T = Compute<S>>
 void multiply_run(const ComplexProduct<S>& p, const S* a, const S* b, S* out, int64_t reals) {
   const Expansion<T> expansion(p.conjugate_a, p.conjugate_b);
-  const auto [depth, stride] = p.depth;
+  const int64_t depth = p.depth.size;
+  const ProductStrides stride = p.depth.stride;
   const bool accumulate = p.accumulate;
   const auto multiply_lanes = [&](int64_t f, int64_t count) __attribute__((always_inline)) {
     Vec<T> sum{};
