@@ -143,7 +143,7 @@ class Checks:
             SETUPTOOLS_EXT_SUFFIX=".so",
         )
         if python := os.environ.get("AARCH64_PYTHON"):
-            emulator = ("qemu-aarch64", "-cpu", "cortex-a53", "-L", "/usr/aarch64-linux-gnu")
+            emulator = ("qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu")
             run(*emulator, python, *SELF_CHECK, cwd=source, PYTHONPATH=str(site))
         else:
             print("Compiled and linked. To run it too, set AARCH64_PYTHON.")
