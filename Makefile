@@ -63,13 +63,15 @@ test-huge: build
 	$(BIN)/python3 -m pytest -q -m huge $(ARGS)
 
 # Builds and tests a copy of the tree, so the normal build stays as it is. Needs GCC on Linux.
+# It leaves out the handwriting example, which would train for longer than all the rest takes.
 SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops
 sanitize: export CXX := $(CURDIR)/tests/sanitizers/g++
 sanitize: $(READY)
 	mkdir -p build/sanitize && cd build/sanitize && rm -rf $(SANITIZED_TREE)
 	tar c --exclude='*.so' --exclude=__pycache__ $(SANITIZED_TREE) | tar x -C build/sanitize
 	cd build/sanitize && TORCHOPS_CUDA=0 $(BIN)/python3 setup.py --quiet build_ext --inplace
-	cd build/sanitize && tests/sanitizers/run $(BIN)/python3 -m pytest -q --capture=sys $(ARGS)
+	cd build/sanitize && tests/sanitizers/run $(BIN)/python3 -m pytest -q --capture=sys \
+		--ignore tests/test_handwriting.py $(ARGS)
 
 bench: build
 	$(BIN)/python3 -m benchmarks --device $(DEVICE) $(ARGS)
