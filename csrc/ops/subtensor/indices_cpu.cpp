@@ -37,7 +37,7 @@ TORCHOPS_INLINE Wholes to_integers(Vec<double> wholes) {
 template <class T>
 TORCHOPS_INLINE Vec<T> to_rows(Vec<T> indices, T row_count) {
   using Unsigned = std::make_unsigned_t<T>;
-  const Vec<T> rows = indices < 0 ? indices + row_count : indices;
+  const Vec<T> rows = indices + (row_count & (indices < 0));
   return (Vec<Unsigned>)rows < static_cast<Unsigned>(row_count) ? rows
                                                                 : broadcast<T>(Indices::kNoRow);
 }
