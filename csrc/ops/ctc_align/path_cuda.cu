@@ -147,7 +147,7 @@ struct SequenceAligner {
 };
 
 template <class S>
-__global__ void __launch_bounds__(kPathThreads)
+__global__ void __launch_bounds__(kPathThreads, 1)
     find_paths(const __grid_constant__ CtcPlan plan,
                const __grid_constant__ CtcAlignment<S> problem,
                const __grid_constant__ PathWorkspace<Compute<S>> workspace, int64_t shared_pairs) {

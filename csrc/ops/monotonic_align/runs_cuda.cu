@@ -114,7 +114,7 @@ __device__ double search(const MonotonicAlignment<S>& problem, const BoundedWork
 }
 
 template <class S, class Workspace>
-__global__ void __launch_bounds__(kRunThreads)
+__global__ void __launch_bounds__(kRunThreads, 1)
     align_sequences(const MonotonicAlignment<S> problem, const RunLengths lengths,
                     const Workspace workspace, int64_t row_size, bool rows_are_shared) {
   using Cell = std::remove_pointer_t<decltype(workspace.rows)>;
