@@ -29,12 +29,13 @@ def main() -> int:
     parser.add_argument("--brief", action="store_true", help="try just one row of an op")
     parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--cores", action="store_true", help="just compute the use of many cores")
     parser.add_argument("--write", action="store_true", help="update docs/benchmarks")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(known):
         parser.error(f"no benchmark for {', '.join(unknown)}")
-    if options.write and (options.only or options.brief):
-        parser.error("--write needs every row of an op, so it cannot go with --only or --brief")
+    if options.write and (options.only or options.brief or options.cores):
+        parser.error("--write needs whole tables, so it cannot go with --only, --brief or --cores")
     variants = [variant for variant in VARIANTS if getattr(options, variant)]
     for variant in variants:
         os.environ.update(VARIANTS[variant])
@@ -51,7 +52,7 @@ def main() -> int:
     if options.brief:
         measure.least_turns = 0
     variants += ["cuda"] * gpu
-    gated = not variants and not options.brief  # the gates are set for the plain CPU run
+    gated = not (variants or options.brief or options.cores)  # the gates are set for the plain CPU run
     machine = measure.describe_machine()
     print(machine, end="\n\n")
     passed = True
@@ -71,7 +72,7 @@ def main() -> int:
                 complete = False
                 continue
             torchops.keep_memory(0)  # see harness.keeping_memory
-            tables.append(suite.run(options.seconds))
+            tables.append(suite.compute() if options.cores else suite.run(options.seconds))
             print(report.markdown(tables[-1]), report.judgement(tables[-1]), sep="\n", flush=True)
         if gpu and any(table.kinds for table in tables):
             print(report.cuda_wins(tables))

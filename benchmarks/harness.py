@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 import torchops
-from benchmarks import measure
+from benchmarks import cores, measure
 from benchmarks.measure import Call, Limits, Timing, interleave, peak_memory
 from torchops.memory import DEFAULT_LIMIT
 
@@ -35,6 +35,7 @@ class Case:
     kind: str = ""  # of call, as `accelerate`'s table of CUDA wins names it
     rest: float = 0  # see `interleave`
     grad: bool = True  # for calls too short to hold a no_grad block of their own
+    rehearse: bool = True  # False where another number of threads would compile the call again
 
 
 @dataclass
@@ -96,7 +97,7 @@ def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Cal
     return call
 
 
-def _verify(case: Case) -> None:
+def verify(case: Case) -> None:
     truth = case.exact or next(iter(case.peers.values()))
     for ours, exact in zip(tree_leaves(case.ours()), tree_leaves(truth()), strict=True):
         wide = torch.promote_types(exact.dtype, torch.float32)
@@ -106,10 +107,21 @@ def _verify(case: Case) -> None:
             raise AssertionError(f"relative error {error:.1e} is over {case.tolerance}")
 
 
-def _milliseconds(timing: Timing) -> str:
+def milliseconds(timing: Timing) -> str:
     value = timing.median * 1e3
     digits = sum(value < bound for bound in (100, 10, 0.1))
     return f"{value:.{digits}f} ± {timing.spread:.0%}"
+
+
+def _computed_header() -> list[str]:
+    return [] if measure.on_gpu() else [f"{count} cores, computed" for count in cores.COUNTS]
+
+
+def _computed_cells(case: Case) -> list[str]:
+    if measure.on_gpu() or not case.rehearse:
+        return [""] * len(_computed_header())
+    with torch.set_grad_enabled(case.grad):
+        return cores.describe(case.ours)
 
 
 @dataclass
@@ -129,6 +141,7 @@ class Comparison:
 
     def run(self, seconds: float) -> Table:
         header = [self.row_header, "ours ms", "peer ms", "ratio", "ours MB", "peer MB", "of limit"]
+        header += _computed_header()
         table, limits, hungry = Table(self.title, header), Limits(), list[str]()
         for row in self.rows:
             label = ", ".join(map(str, row))
@@ -155,6 +168,14 @@ class Comparison:
             table.demand += f" More memory than the peer: {'; '.join(hungry)}."
         return table
 
+    def compute(self) -> Table:
+        """The columns for many cores alone."""
+        table = Table(self.title, [self.row_header, *_computed_header()])
+        for row in self.rows:
+            torch.manual_seed(0)
+            table.rows.append([", ".join(map(str, row)), *_computed_cells(self.make(*row))])
+        return table
+
     def _add_row(
         self, table: Table, label: str, row: tuple[Any, ...], limits: Limits, seconds: float
     ) -> bool:
@@ -162,7 +183,7 @@ class Comparison:
         torch.manual_seed(0)
         with measure.device:
             case = self.make(*row)
-        _verify(case)
+        verify(case)
         calls = [case.ours, *case.peers.values(), limits.copy, limits.multiply]
         with torch.set_grad_enabled(case.grad):
             ours, *peers, copy, multiply = interleave(calls, seconds, case.rest)
@@ -181,11 +202,12 @@ class Comparison:
         table.rows.append(
             [
                 label,
-                _milliseconds(ours),
-                _milliseconds(peer) + (f" ({name})" if len(peers) > 1 else ""),
+                milliseconds(ours),
+                f"{milliseconds(peer)} ({name})",
                 f"{table.ratios[label]:.2f}x",
                 *(f"{megabytes:.0f}" for megabytes in memory),
                 f"{floor / ours.median:.0%} {limit}" if floor else "",
+                *_computed_cells(case),
             ]
         )
         return memory[0] > self.memory * memory[1] + 2.1  # the resident set moves in huge pages

@@ -32,7 +32,7 @@ def on_gpu() -> bool:
     return device.type == "cuda"
 
 
-def _seconds(call: Call, repeats: int = 1) -> float:
+def seconds_per_call(call: Call, repeats: int = 1) -> float:
     if on_gpu():
         before, after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         before.record()
@@ -54,7 +54,7 @@ def interleave(calls: Sequence[Call], seconds: float, rest: float = 0) -> list[T
     With `rest`, a turn waits that long for the last one's threads to stop spinning, warms up, and
     then takes many short samples.
     """
-    trials = [[_seconds(call), _seconds(call)] for call in calls]
+    trials = [[seconds_per_call(call), seconds_per_call(call)] for call in calls]
     samples = [trial if min(trial) > 5 or not least_turns else [] for trial in trials]
     turns, deadline = 0, time.perf_counter() + seconds
     while turns < least_turns or time.perf_counter() < deadline:
@@ -63,10 +63,10 @@ def interleave(calls: Sequence[Call], seconds: float, rest: float = 0) -> list[T
             repeats = max(1, int(0.01 / trial))
             if rest:
                 time.sleep(rest)
-                _seconds(call, repeats)
-                times += [_seconds(call, max(1, repeats // 4)) for _ in range(16)]
+                seconds_per_call(call, repeats)
+                times += [seconds_per_call(call, max(1, repeats // 4)) for _ in range(16)]
             elif trial <= 5:
-                times.append(_seconds(call, repeats))
+                times.append(seconds_per_call(call, repeats))
     quartiles = (statistics.quantiles(times, method="inclusive") for times in samples)
     return [Timing(median, (high - low) / median) for low, median, high in quartiles]
 

@@ -6,6 +6,7 @@
 
 #include "core/fresh_memory.h"
 #include "cpu/isa.h"
+#include "core/rehearsal.h"
 #include "ops/decode/python/bindings.h"
 #include "ops/edit_distance/edit_counts.h"
 #include "ops/lstm/bfloat16_unit.h"
@@ -19,6 +20,13 @@ PYBIND11_MODULE(_C, module) {
       "has_bfloat16_tiles", [] { return bfloat16_unit() == BFloat16Unit::kTiles; },
       "Whether this CPU has AMX.");
   module.def("set_poison", &set_poison, "Fills fresh outputs and scratch with NaN.");
+  module.def("begin_rehearsal", &cpu::Rehearsal::begin, "See csrc/core/rehearsal.h.");
+  module.def("end_rehearsal", [] {
+    pybind11::list loops;
+    for (const auto& [shares, queued] : cpu::Rehearsal::end())
+      loops.append(pybind11::make_tuple(shares, queued));
+    return loops;
+  });
   bind_word_search(module);
   module.def(
       "count_edits",

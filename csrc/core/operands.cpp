@@ -1,9 +1,9 @@
 #include "core/operands.h"
 
-#include <torch/csrc/stable/ops.h>
-
 #include <algorithm>
 #include <cstring>
+
+#include "core/thread_pool.h"
 
 #if defined(__SSE2__)
 #include <emmintrin.h>
@@ -82,7 +82,7 @@ void clear(const Tensor& dense) {
   }
   char* to = write<char>(dense);
   const int64_t bytes = byte_count(dense);
-  torch::stable::parallel_for(0, bytes, kBytesPerThread, [&](int64_t begin, int64_t end) {
+  cpu::parallel_for(bytes, kBytesPerThread, [&](int64_t begin, int64_t end) {
     if (bytes >= kBytesPastCache) return clear_past_cache(to + begin, to + end);
     std::memset(to + begin, 0, end - begin);
   });
@@ -107,9 +107,9 @@ Tensor fresh_copy(const Checks& check, const Tensor& tensor) {
   Tensor copy = empty(check, tensor.sizes(), tensor.scalar_type());
   char* to = write<char>(copy);
   const char* from = read<char>(tensor);
-  torch::stable::parallel_for(
-      0, byte_count(copy), kBytesPerThread,
-      [&](int64_t begin, int64_t end) { std::memcpy(to + begin, from + begin, end - begin); });
+  cpu::parallel_for(byte_count(copy), kBytesPerThread, [&](int64_t begin, int64_t end) {
+    std::memcpy(to + begin, from + begin, end - begin);
+  });
   return copy;
 }
 

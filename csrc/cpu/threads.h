@@ -1,14 +1,13 @@
-// Parallel loops on PyTorch's thread pool, so torch.set_num_threads holds. A loop inside another
-// runs serially. An exception thrown by a body is rethrown to the caller.
+// Ways to share the tasks of a kernel between threads.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
 
-namespace torchops::cpu {
+#include "core/thread_pool.h"
 
-int64_t thread_count();
+namespace torchops::cpu {
 
 // The threads worth waking for `work` units, when one is worth waking for `grain` of them.
 inline int64_t threads_for(int64_t work, int64_t grain) {
@@ -27,20 +26,6 @@ inline Range split(int64_t count, int64_t parts, int64_t part) {
   return {part * size + std::min(part, longer), (part + 1) * size + std::min(part + 1, longer)};
 }
 
-void run_in_parallel(int64_t count, int64_t grain, void (*call)(const void*, int64_t, int64_t),
-                     const void* body);
-
-// Calls body(begin, end) on one range of [0, count) per thread, each about `grain` long or more.
-template <class Body>
-void parallel_for(int64_t count, int64_t grain, const Body& body) {
-  if (count <= 0) return;
-  if (count <= grain) return body(int64_t{0}, count);
-  const auto call = [](const void* erased, int64_t begin, int64_t end) {
-    (*static_cast<const Body*>(erased))(begin, end);
-  };
-  run_in_parallel(count, std::max<int64_t>(grain, 1), call, &body);
-}
-
 // Calls body(task) for every task in [0, count), on up to `threads` threads. With equal counts a
 // task meets the same thread, and so the same cache, in every call.
 template <class Body>
@@ -50,19 +35,17 @@ void parallel_tasks(int64_t count, int64_t threads, const Body& body) {
   });
 }
 
-// Hands out [0, count) in order to whichever thread asks next: for tasks of uneven cost.
-class TaskQueue {
+// Hands out its tasks in order to whichever thread asks next: for tasks of uneven cost.
+class alignas(64) TaskQueue {
  public:
-  explicit TaskQueue(int64_t count) : count_(count) {}
+  explicit TaskQueue(Range tasks) : next_(tasks.begin), end_(tasks.end) {}
+  explicit TaskQueue(int64_t count) : TaskQueue(Range{0, count}) {}
 
-  bool pop(int64_t& task) {
-    task = next_.fetch_add(1, std::memory_order_relaxed);
-    return task < count_;
-  }
+  bool pop(int64_t& task);
 
  private:
-  int64_t count_;
-  std::atomic<int64_t> next_{0};
+  std::atomic<int64_t> next_;
+  int64_t end_;
 };
 
 }  // namespace torchops::cpu

@@ -2,6 +2,7 @@
 // must not depend on the number of threads.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <mutex>
 #include <span>
@@ -22,19 +23,14 @@ inline constexpr int64_t kTasksPerThread = 8;
 // rest.
 template <class MakeWorker>
 void share_tasks(int64_t count, int64_t threads, const MakeWorker& make_worker) {
-  struct alignas(64) Counter {
-    std::atomic<int64_t> taken{0};
-  };
   threads = std::min(threads, count);
-  std::vector<Counter> counters(threads);
+  std::deque<cpu::TaskQueue> queues;
+  for (int64_t owner = 0; owner < threads; ++owner)
+    queues.emplace_back(cpu::split(count, threads, owner));
   cpu::parallel_tasks(threads, threads, [&](int64_t thread) {
     auto worker = make_worker();
-    for (int64_t turn = 0; turn < threads; ++turn) {
-      const int64_t owner = (thread + turn) % threads;
-      const cpu::Range range = cpu::split(count, threads, owner);
-      for (int64_t task; (task = range.begin + counters[owner].taken++) < range.end;)
-        worker.run(task);
-    }
+    for (int64_t turn = 0; turn < threads; ++turn)
+      for (int64_t task; queues[(thread + turn) % threads].pop(task);) worker.run(task);
   });
 }
 

@@ -1,0 +1,98 @@
+"""Looks for slow corners: many seeded, random calls of an op, of which the worst are shown."""
+
+import math
+import random
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from benchmarks.harness import Case, Table, milliseconds, verify
+from benchmarks.measure import interleave, seconds_per_call
+
+Arguments = dict[str, Any]
+FLOOR = 0.9  # a call under this ratio is a slow corner
+SHOWN = 10
+
+
+def log_uniform(rng: random.Random, low: int, high: int) -> int:
+    """Small sizes are as common as large ones, and most are not round."""
+    return round(math.exp(rng.uniform(math.log(low), math.log(high))))
+
+
+def _label(arguments: Arguments) -> str:
+    return ", ".join(f"{name} {value}" for name, value in arguments.items())
+
+
+def _glance(case: Case) -> float:
+    """A rough ratio, from the best of three short turns."""
+    calls = [case.ours, *case.peers.values()]
+    with torch.set_grad_enabled(case.grad):
+        repeats = [max(1, int(1e-3 / seconds_per_call(call))) for call in calls]
+        turns = [list(map(seconds_per_call, calls, repeats)) for _ in range(3)]
+    ours, *peers = map(min, zip(*turns, strict=True))
+    return min(peers) / ours
+
+
+@dataclass
+class Sweep:
+    """`draw` gives the keyword arguments of `make`, or None for a call that nobody would make or
+    that would take long. Every call is checked and glanced at; the worst are then timed in full."""
+
+    title: str
+    draw: Callable[[random.Random], Arguments | None]
+    make: Callable[..., Case]
+    count: int = 200
+    needs: str = "torch"  # the peer's module
+
+    def calls(self) -> Iterator[Arguments]:
+        rng, seen = random.Random(self.title), set[str]()
+        while len(seen) < self.count:
+            if (arguments := self.draw(rng)) and _label(arguments) not in seen:
+                seen.add(_label(arguments))
+                yield arguments
+
+    def case(self, arguments: Arguments) -> Case:
+        torch.manual_seed(0)
+        return self.make(**arguments)
+
+    def run(self, seconds: float) -> Table:
+        table = Table(self.title, ["call", "ours ms", "peer ms", "ratio"])
+        calls, ratios = {_label(arguments): arguments for arguments in self.calls()}, {}
+        for label, arguments in calls.items():
+            case = self.case(arguments)
+            try:
+                with torch.set_grad_enabled(case.grad):
+                    verify(case)
+            except AssertionError as error:
+                print(f"FAILED {self.title}: {label}: {error}", flush=True)
+                table.passed = False
+            ratios[label] = _glance(case)
+
+        def worst() -> list[str]:
+            return sorted(ratios, key=ratios.__getitem__)[:SHOWN]
+
+        rows: dict[str, list[str]] = {}
+        while untimed := [label for label in worst() if label not in rows]:
+            for label in untimed:
+                ratios[label], rows[label] = self._time(label, calls[label], seconds / SHOWN)
+        table.rows += [rows[label] for label in worst()]
+        slow = sum(ratio < FLOOR for ratio in ratios.values())
+        table.summary = (
+            f"The worst {len(table.rows)} of {len(ratios)} calls. Over all of them the geometric "
+            f"mean is {statistics.geometric_mean(ratios.values()):.2f}x, and {slow} fall under "
+            f"{FLOOR}x."
+        )
+        table.demand = f"No call may fall under {FLOOR}x."
+        table.passed &= not slow
+        return table
+
+    def _time(self, label: str, arguments: Arguments, seconds: float) -> tuple[float, list[str]]:
+        case = self.case(arguments)
+        with torch.set_grad_enabled(case.grad):
+            ours, *peers = interleave([case.ours, *case.peers.values()], seconds, case.rest)
+        name, peer = min(zip(case.peers, peers, strict=True), key=lambda pair: pair[1].median)
+        ratio = peer.median / ours.median
+        return ratio, [label, milliseconds(ours), f"{milliseconds(peer)} ({name})", f"{ratio:.2f}x"]

@@ -1,0 +1,1 @@
+"""What users call each op with, as distributions for `benchmarks.sweep`."""
