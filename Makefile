@@ -10,8 +10,9 @@ READY := $(if $(filter .venv,$(VENV)),.venv/ready)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test test-huge sanitize lint format docs bench bench-peers bench-networks bench-text \
-	gpu-verdict clean check-cuda check-installs check-torch-versions check-clang check-aarch64 check-old-cpus
+.PHONY: build demo test test-huge sanitize lint format docs bench figures bench-peers \
+	bench-networks bench-text gpu-verdict clean check-cuda check-installs check-torch-versions \
+	check-clang check-aarch64 check-old-cpus
 
 .venv/ready: requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -22,6 +23,14 @@ export PATH := $(BIN):$(PATH)
 	$(PYTHON) -m venv .venv-cuda
 	.venv-cuda/bin/pip install --quiet --disable-pip-version-check --no-compile \
 		torch==2.14.1 "setuptools>=77" hypothesis ninja numpy pytest pytest-xdist scipy
+	touch $@
+
+# pyctcdecode asks for an old NumPy, and torchaudio for an old torch. Both run on these.
+.venv-peers/ready: requirements-peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-deps \
+		exoplanet-core pyctcdecode snntorch torchaudio==2.11.0
 	touch $@
 
 build: $(READY)
@@ -87,21 +96,22 @@ gpu-verdict: DEVICE = cuda
 gpu-verdict: $(READY)
 	$(BIN)/python3 -m verdict --device $(DEVICE) --out $(OUT) $(STAGES)
 
-# torchaudio loads only beside a CUDA build of torch, and pyctcdecode asks for an old NumPy.
-bench-peers: build .venv-cuda/ready
-	.venv-cuda/bin/pip install --quiet matplotlib monotonic-alignment-search pygtrie rapidfuzz
-	.venv-cuda/bin/pip install --quiet --no-deps exoplanet-core pyctcdecode snntorch torchaudio==2.11.0
-	.venv-cuda/bin/python -m benchmarks align decode lif limb_darkening $(ARGS)
+# These have every peer. Real speech needs the Debian packages that docs/benchmarks.md lists.
+AGAINST_PEERS = PATH=$(CURDIR)/.venv-peers/bin:$$PATH .venv-peers/bin/python -m benchmarks $(ARGS)
+figures bench-peers bench-networks bench-text: build .venv-peers/ready
 
-bench-networks: build
-	$(BIN)/pip install --quiet openvino
-	$(BIN)/python3 -m benchmarks networks $(ARGS)
+figures:
+	$(AGAINST_PEERS) --write --any-speed
+	$(AGAINST_PEERS) --write --huge-pages beam ctc subtensor
 
-# Needs the Debian packages that docs/decode.md lists.
-bench-text: build
-	$(BIN)/pip install --quiet pygtrie sentencepiece transformers
-	$(BIN)/pip install --quiet --no-deps pyctcdecode
-	$(BIN)/python3 -m benchmarks text $(ARGS)
+bench-peers:
+	$(AGAINST_PEERS) align decode lif limb_darkening
+
+bench-networks:
+	$(AGAINST_PEERS) networks
+
+bench-text:
+	$(AGAINST_PEERS) logits text
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -30,6 +30,7 @@ def main() -> int:
     parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--cores", action="store_true", help="just compute the use of many cores")
+    parser.add_argument("--any-speed", action="store_true", help="fail only on a wrong result")
     parser.add_argument("--write", action="store_true", help="update docs/benchmarks")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(known):
@@ -52,10 +53,10 @@ def main() -> int:
     if options.brief:
         measure.least_turns = 0
     variants += ["cuda"] * gpu
-    gated = not (variants or options.brief or options.cores)  # the gates are set for the plain CPU run
+    gated = not (variants or options.brief or options.cores)  # gates are for the plain CPU run
     machine = measure.describe_machine()
     print(machine, end="\n\n")
-    passed = True
+    finished: list[harness.Table] = []
     for name in options.ops or known:
         module = importlib.import_module(f"benchmarks.bench_{name}")
         suites = getattr(module, "CUDA_SUITES", module.SUITES) if gpu else module.SUITES
@@ -76,10 +77,12 @@ def main() -> int:
             print(report.markdown(tables[-1]), report.judgement(tables[-1]), sep="\n", flush=True)
         if gpu and any(table.kinds for table in tables):
             print(report.cuda_wins(tables))
-        passed &= all(table.passed for table in tables)
-        if options.write and tables and complete:
+        finished += tables
+        if options.write and tables and complete and not options.huge_pages:
             report.write_results("_".join([name, *variants]), machine, tables)
-    return 0 if passed else 1
+    if options.write and options.huge_pages:
+        report.write_huge_pages(finished)
+    return int(not all(t.is_right and (t.passed or options.any_speed) for t in finished))
 
 
 if __name__ == "__main__":

@@ -12,18 +12,26 @@ from benchmarks.harness import Case, Comparison, Scaling, installed, on_the_host
 from benchmarks.measure import Call
 
 
-def in_sixty_fourths(*shape: int) -> Tensor:
+def in_sixty_fourths(scores: Tensor) -> Tensor:
     """The peer totals in float32. These scores keep that exact, so both sides find one split."""
-    return (torch.randn(shape) * 64).round() / 64
+    return (scores * 64).round() / 64
 
 
 def ctc(frames: int, batch: int, classes: int, labels: int, normalize: bool = True) -> Case:
+    scores, targets = (
+        torch.randn(batch, frames, classes),
+        torch.randint(1, classes, (batch, labels)),
+    )
+    lengths = torch.full((batch,), frames), torch.full((batch,), labels)
+    return aligned(scores if normalize else scores.log_softmax(2), targets, *lengths, normalize)
+
+
+def aligned(
+    scores: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor, normalize: bool
+) -> Case:
     """Compares scores: torchaudio totals in float32, and may take the other side of a near tie."""
-    scores = torch.randn(batch, frames, classes)
-    scores = scores if normalize else scores.log_softmax(2)
-    targets = torch.randint(1, classes, (batch, labels))
-    input_lengths, target_lengths = torch.full((batch,), frames), torch.full((batch,), labels)
     args = scores, targets, input_lengths, target_lengths
+    sizes = list(zip(input_lengths.tolist(), target_lengths.tolist(), strict=True))
 
     def ours(*tensors: Any) -> Tensor:
         return torchops.ctc_align(*tensors, batch_first=True, normalize=normalize).score
@@ -32,13 +40,14 @@ def ctc(frames: int, batch: int, classes: int, labels: int, normalize: bool = Tr
         from torchaudio.functional import forced_align
 
         log_probs = scores.log_softmax(2) if normalize else scores
-        items = zip(
-            *(t.split(1) for t in (log_probs, targets, input_lengths, target_lengths)), strict=True
-        )
-        return torch.cat([forced_align(*item)[1] for item in items]).sum(1)
+        found = [
+            forced_align(log_probs[b : b + 1, :frames], targets[b : b + 1, :labels])[1].sum()
+            for b, (frames, labels) in enumerate(sizes)
+        ]
+        return torch.stack(found)
 
     # About 20 vector instructions per label, each counted as an FMA, and 15 per score.
-    flops = 2 * frames * batch * (20 * labels + 15 * classes * normalize)
+    flops = sum(2 * t * (20 * labels + 15 * scores.shape[2] * normalize) for t, labels in sizes)
     peers: dict[str, Call] = {"our CPU kernel": on_the_host(ours, *args)} if scores.is_cuda else {}
     if installed("torchaudio"):
         peers["torchaudio"] = peer
@@ -47,10 +56,12 @@ def ctc(frames: int, batch: int, classes: int, labels: int, normalize: bool = Tr
 
 def monotonic(batch: int, tokens: int, frames: int) -> Case:
     """Lengths run evenly from full down to half."""
-    scores = in_sixty_fourths(batch, tokens, frames)
-    token_lengths, frame_lengths = (
-        torch.linspace(n, n / 2, batch).long() for n in (tokens, frames)
-    )
+    lengths = (torch.linspace(n, n / 2, batch).long() for n in (tokens, frames))
+    return split(torch.randn(batch, tokens, frames), *lengths)
+
+
+def split(scores: Tensor, token_lengths: Tensor, frame_lengths: Tensor) -> Case:
+    scores, (_, tokens, frames) = in_sixty_fourths(scores), scores.shape
     args = scores, token_lengths, frame_lengths
 
     def ours(*tensors: Any) -> Tensor:
@@ -101,10 +112,10 @@ def against_torchaudio(title: str, make: Callable[..., Case]) -> Comparison:
 
 
 SUITES = [
-    against_torchaudio("CTC alignment of logits", ctc),
-    against_torchaudio("CTC alignment of log-probabilities", partial(ctc, normalize=False)),
+    against_torchaudio("CTC alignment of random logits", ctc),
+    against_torchaudio("CTC alignment of random log-probabilities", partial(ctc, normalize=False)),
     Comparison(
-        "Monotonic alignment",
+        "Monotonic alignment of random scores",
         "B, N, T",
         monotonic,
         MONOTONIC_ROWS,

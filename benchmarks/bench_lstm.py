@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,7 +38,7 @@ def compared(kind: str, x: Tensor, modules: Any, run: Any, peer: Any = None, **c
     return Case(ours, {"PyTorch": theirs}, **case)
 
 
-def without_packing(stock: Any, x: Tensor, lengths: Tensor) -> Tensor:
+def without_packing(stock: Any, x: Tensor, lengths: Tensor, layer: int = 0) -> Tensor:
     """PyTorch's quickest way: each direction on the padded batch, which oneDNN takes, with every
     sequence reversed by a gather."""
     times = torch.arange(len(x))[:, None]
@@ -48,8 +49,8 @@ def without_packing(stock: Any, x: Tensor, lengths: Tensor) -> Tensor:
     def one_way(x: Tensor, weights: list[Tensor]) -> Tensor:
         return torch.lstm(x, zeros, weights, True, 1, 0.0, True, False, False)[0]
 
-    forward = one_way(x, stock.all_weights[0])
-    backward = one_way(x.gather(0, mirror.expand_as(x)), stock.all_weights[1])
+    forward = one_way(x, stock.all_weights[2 * layer])
+    backward = one_way(x.gather(0, mirror.expand_as(x)), stock.all_weights[2 * layer + 1])
     both = torch.cat([forward, backward.gather(0, mirror.expand_as(backward))], 2)
     return both * live[..., None]
 
@@ -68,7 +69,9 @@ def layer(kind: str, frames: int, batch: int, inputs: int, hidden: int) -> Case:
 
     rows = frames * batch if lengths is None else int(lengths.sum())
     flops = (2 if kind == "inference" else 6) * rows * work(1, 1, inputs, hidden)
-    return compared(kind, x, modules, lambda ours: ours(x, lengths=lengths)[0], peer, flops=flops)
+    case = compared(kind, x, modules, lambda ours: ours(x, lengths=lengths)[0], peer, flops=flops)
+    name = {"ragged": "PyTorch, packed", "expert": "PyTorch, padded"}.get(kind, "PyTorch")
+    return replace(case, peers={name: case.peers["PyTorch"]})
 
 
 def streaming(frames: int, batch: int, inputs: int, hidden: int, layers: int) -> Case:
@@ -82,7 +85,7 @@ def streaming(frames: int, batch: int, inputs: int, hidden: int, layers: int) ->
         torch.onnx.export(stock, (x, state), file, input_names=names, dynamo=False)  # type: ignore[arg-type]
     feed = {name: tensor.numpy() for name, tensor in zip(names, (x, *state), strict=True)}
     peers: dict[str, Call] = {}
-    for name, stops in ("threads sleep", "1"), ("threads spin", "0"):  # between calls
+    for name, stops in ("ONNX Runtime", "1"), ("ONNX Runtime, spinning", "0"):  # between calls
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.force_spinning_stop", stops)
@@ -140,7 +143,7 @@ def dropped(frames: int, batch: int, inputs: int, hidden: int) -> Case:
     x = torch.randn(frames, batch, inputs)
     modules = [torchops.nn.BLSTM(inputs, hidden, recurrent_dropout=p) for p in (0.25, 0.0)]
     case = compared("training", x, modules, lambda lstm: lstm(x)[0])
-    return Case(case.ours, {"without": case.peers["PyTorch"]}, tolerance=math.inf)
+    return Case(case.ours, {"ours without": case.peers["PyTorch"]}, tolerance=math.inf)
 
 
 def against_cudnn(precision: str, kind: str, frames: int, batch: int, *sizes: int) -> Case:
@@ -210,9 +213,11 @@ NARROW = [
 DERIVATIVES = [(kind, *row) for kind in ("second", "jvp") for row in [(50, 8, 64), (100, 16, 256)]]
 DERIVATIVES += [("jacrev", 20, 2, 32), ("jacrev", 30, 1, 64)]
 SUITES = [
-    Comparison("BLSTM, ragged lengths", HEADER, partial(layer, "ragged"), ROWS[:-1], gate=6),
     Comparison(
-        "BLSTM, ragged, against PyTorch without packing",
+        "BLSTM, ragged, against packing", HEADER, partial(layer, "ragged"), ROWS[:-1], gate=6
+    ),
+    Comparison(
+        "BLSTM, ragged, against padding",
         HEADER,
         partial(layer, "expert"),
         ROWS[:-1],

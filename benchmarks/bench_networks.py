@@ -92,10 +92,11 @@ def inference(name: str, volume: str, compiled: bool = False) -> Case:
     run: Any = torch.compile(ours.eval()) if compiled else ours.eval()
     peers: dict[str, Call] = {
         "PyTorch": torch.no_grad()(partial(stock.eval(), x)),
-        "channels-last": torch.no_grad()(partial(last.eval(), x.to(memory_format=LAST))),
+        "PyTorch, channels-last": torch.no_grad()(partial(last.eval(), x.to(memory_format=LAST))),
     }
     call = torch.no_grad()(partial(run, x))
-    return keeping_memory(Case(call, peers | engines(stock, x), memory_peer="PyTorch"))
+    peers |= engines(stock, x)
+    return keeping_memory(Case(call, peers, memory_peer="PyTorch", rehearse=not compiled))
 
 
 def training(name: str, volume: str) -> Case:
@@ -106,7 +107,10 @@ def training(name: str, volume: str) -> Case:
         both = with_gradients(partial(model, x), model.parameters())
         return lambda: both()[:2]  # type: ignore[index]
 
-    peers = {"PyTorch": step(stock, x), "channels-last": step(last, x.to(memory_format=LAST))}
+    peers = {
+        "PyTorch": step(stock, x),
+        "PyTorch, channels-last": step(last, x.to(memory_format=LAST)),
+    }
     tolerance = 3e-2  # a few activations flip at rounding level
     return keeping_memory(Case(step(ours, x), peers, tolerance=tolerance, memory_peer="PyTorch"))
 

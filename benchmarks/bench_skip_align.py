@@ -32,7 +32,7 @@ def by_loop(scores: Tensor, most: int) -> Tensor:
 
 
 def align(batch: int, tokens: int, frames: int, most: int) -> Case:
-    scores = in_sixty_fourths(batch, tokens, frames)
+    scores = in_sixty_fourths(torch.randn(batch, tokens, frames))
     return Case(
         ours=lambda: torchops.skip_align(scores, max_skip=most).frames,
         peers={"loop": lambda: by_loop(scores, most)},

@@ -1,7 +1,8 @@
 """Whole training steps of a stock model, before and after `accelerate`."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torchops
 from benchmarks import measure
+from benchmarks.bench_lstm import without_packing
 from benchmarks.harness import Case, Comparison, keeping_memory, under_autocast
 from examples.unet3d import UNet
 
@@ -23,13 +25,30 @@ class SpeechModel(nn.Module):
         self.classify = nn.Linear(2 * hidden, classes)
         self.criterion = nn.CTCLoss()
 
-    def forward(self, features: Tensor, lengths: Tensor, labels: Tensor) -> Tensor:
+    def encode(self, features: Tensor, lengths: Tensor) -> Tensor:
         packed = pack_padded_sequence(features, lengths, enforce_sorted=False)
-        states, _ = pad_packed_sequence(self.lstm(packed)[0])
-        return self.criterion(self.classify(states).log_softmax(2), labels, lengths, lengths // 5)
+        return pad_packed_sequence(self.lstm(packed)[0])[0]
+
+    def forward(self, features: Tensor, lengths: Tensor, labels: Tensor) -> Tensor:
+        log_probs = self.classify(self.encode(features, lengths)).log_softmax(2)
+        return self.criterion(log_probs, labels, lengths, lengths // 5)
 
 
-def training(stock: nn.Module, loss_of: Callable[[nn.Module], Tensor], precision: str) -> Case:
+class PaddedSpeechModel(SpeechModel):
+    """The same function, as an expert would write it for a CPU."""
+
+    def encode(self, features: Tensor, lengths: Tensor) -> Tensor:
+        for layer in range(self.lstm.num_layers):
+            features = without_packing(self.lstm, features, lengths, layer)
+        return features
+
+
+def training(
+    stock: nn.Module,
+    peers: Mapping[str, nn.Module],
+    loss_of: Callable[[nn.Module], Tensor],
+    precision: str,
+) -> Case:
     """Forward, backward and Adam. The rate is 0, so that every step meets the same numbers."""
     loss_of = under_autocast(loss_of, precision)
     scale = 1024 if precision == "float16" else 1  # as a GradScaler would, against underflow
@@ -49,17 +68,22 @@ def training(stock: nn.Module, loss_of: Callable[[nn.Module], Tensor], precision
     # The stock gradients are this far from the truth: in float32, and in TF32 or 16 bits.
     tolerance = 5e-3 if precision == "float32" and not measure.on_gpu() else 1e-1
     ours = torchops.accelerate(copy.deepcopy(stock)).to(measure.device)  # flattens it for cuDNN
-    return Case(step_of(ours), {"PyTorch": step_of(stock)}, tolerance=tolerance)
+    steps = {name: step_of(peer) for name, peer in peers.items()}
+    return Case(step_of(ours), steps, tolerance=tolerance)
 
 
-def speech(frames: int, batch: int, hidden: int, classes: int, precision: str = "float32") -> Case:
+def speech(
+    way: str, frames: int, batch: int, hidden: int, classes: int, precision: str = "float32"
+) -> Case:
     """Lengths run evenly from T down to T / 2, in random order, with a label per five frames."""
     features = torch.randn(frames, batch, FEATURES)
     lengths = torch.linspace(frames, frames // 2, batch)[torch.randperm(batch)].long().cpu()
     labels = torch.randint(1, classes, (batch, frames // 5))
-    return training(
-        SpeechModel(hidden, classes), lambda model: model(features, lengths, labels), precision
-    )
+    stock = SpeechModel(hidden, classes)
+    peer = (PaddedSpeechModel if way == "padded" else SpeechModel)(hidden, classes)
+    peer.load_state_dict(stock.state_dict())
+    peers = {f"PyTorch, {way}": peer}
+    return training(stock, peers, lambda model: model(features, lengths, labels), precision)
 
 
 def unet(batch: int, side: int, width: int, layout: str, precision: str = "float32") -> Case:
@@ -68,7 +92,9 @@ def unet(batch: int, side: int, width: int, layout: str, precision: str = "float
     if layout == "channels-last":
         noisy = noisy.to(memory_format=torch.channels_last_3d)
         model.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
-    return keeping_memory(training(model, lambda model: F.mse_loss(model(noisy), clean), precision))
+    peers = {"PyTorch": model}
+    case = training(model, peers, lambda model: F.mse_loss(model(noisy), clean), precision)
+    return keeping_memory(case)
 
 
 SPEECH_ROWS = [(200, 32, 128, 32), (300, 16, 256, 32), (400, 16, 320, 500)]
@@ -77,13 +103,16 @@ UNET_ROWS = [
     (*size, layout) for size in [(2, 48, 16), (2, 48, 32), (1, 64, 32)] for layout in LAYOUTS
 ]
 SUITES = [
-    Comparison(
-        "3-layer BLSTM-CTC on ragged batches",
-        "T, B, H, C",
-        speech,
-        SPEECH_ROWS,
-        gate=5,
-        brief_row=(20, 4, 32, 32),
+    *(
+        Comparison(
+            f"3-layer BLSTM-CTC on ragged batches, against {name}",
+            "T, B, H, C",
+            partial(speech, way),
+            SPEECH_ROWS,
+            gate,
+            brief_row=(20, 4, 32, 32),
+        )
+        for name, way, gate in [("packing", "packed", 5), ("padding", "padded", 1)]
     ),
     Comparison("3D U-Net", "batch, side, width, layout", unet, UNET_ROWS, gate=1.5),
 ]
@@ -91,11 +120,11 @@ CUDA_SUITES = [
     Comparison(
         SUITES[0].title,
         "T, B, H, C, precision",
-        speech,
+        partial(speech, "packed"),
         [(*row, precision) for precision in ("float32", "float16") for row in SPEECH_ROWS],
     ),
     Comparison(
-        SUITES[1].title,
+        SUITES[-1].title,
         "batch, side, width, layout, precision",
         unet,
         [(2, 64, 32, layout, p) for p in ("float32", "bfloat16") for layout in LAYOUTS],

@@ -48,6 +48,7 @@ class Table:
     summary: str = ""
     demand: str = ""  # what it takes to pass, and what did not; a page leaves this out
     passed: bool = True
+    is_right: bool = True  # in every row's results
     figures: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each saves one
 
 
@@ -153,7 +154,7 @@ class Comparison:
                 ValueError,
             ) as error:  # the other rows still count
                 print(f"FAILED {self.title}: {label}: {error}", flush=True)
-                table.passed = False
+                table.passed = table.is_right = False
         if not table.ratios:
             return table
         mean, lowest = statistics.geometric_mean(table.ratios.values()), min(table.ratios.values())

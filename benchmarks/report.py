@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import torch
@@ -13,11 +14,12 @@ from benchmarks.harness import Table
 
 DOCS = Path(__file__).parent.parent / "docs"
 CLEAR_WIN = 1.1  # above the spread between runs
+SPEECH = "3-layer BLSTM-CTC on ragged batches"
 # The chart's bars, by page and table.
 HEADLINES = {
     ("ctc", "CTC loss"): "CTC loss",
-    ("lstm", "BLSTM, ragged lengths"): "ragged BLSTM, against packing",
-    ("lstm", "BLSTM, ragged, against PyTorch without packing"): "ragged BLSTM, against padding",
+    ("lstm", "BLSTM, ragged, against padding"): "ragged BLSTM, against padding",
+    ("lstm", "BLSTM, ragged, against packing"): "ragged BLSTM, against packing",
     ("lstm", "BLSTM, full lengths"): "BLSTM, full lengths",
     ("conv3d", "Dense 3x3x3, contiguous"): "conv3d, dense 3x3x3",
     ("conv3d", "Layers where PyTorch is far under the peak, contiguous"): "conv3d, other layers",
@@ -25,7 +27,8 @@ HEADLINES = {
     ("fft", "fft_conv layers"): "FFT convolution",
     ("beam", "Beam with learned pads"): "multi-batch beam",
     ("subtensor", "Take against index_select"): "advanced subtensor",
-    ("training", "3-layer BLSTM-CTC on ragged batches"): "speech model, against packing",
+    ("training", f"{SPEECH}, against padding"): "speech model, against padding",
+    ("training", f"{SPEECH}, against packing"): "speech model, against packing",
     ("training", "3D U-Net"): "training step, 3D U-Net",
 }
 
@@ -126,6 +129,18 @@ def _recorded() -> Iterator[Summary]:
                 yield Summary(page.stem, title, float(mean[1]), min(ratios), max(ratios))
 
 
+def _fill(name: str, lines: Sequence[str]) -> None:
+    """Replaces what the index has between the two comments of this name."""
+    start, end, index = f"<!-- {name} -->", f"<!-- /{name} -->", DOCS / "benchmarks.md"
+    before, _, rest = index.read_text().partition(start)
+    index.write_text("\n".join([before + start, *lines, end + rest.partition(end)[2]]))
+
+
+def write_huge_pages(tables: Sequence[Table]) -> None:
+    means = (f"{table.title} {geometric_mean(table.ratios.values()):.1f}x" for table in tables)
+    _fill("huge pages", [f"With `THP_MEM_ALLOC_ENABLE=1` for PyTorch: {'; '.join(means)}."])
+
+
 def _write_overview() -> None:
     """From the pages as they stand, since a run may cover just one of them."""
     summaries = list(_recorded())
@@ -134,9 +149,6 @@ def _write_overview() -> None:
         for page, title, mean, low, high in summaries
     ]
     header = ["| page | table | geometric mean | lowest row | highest row |", "| --- " * 5 + "|"]
-    start, end = "<!-- overview -->", "<!-- /overview -->"
-    index = DOCS / "benchmarks.md"
-    before, _, rest = index.read_text().partition(start)
-    index.write_text("\n".join([before + start, *header, *rows, end + rest.partition(end)[2]]))
+    _fill("overview", [*header, *rows])
     found = {(summary.page, summary.title): summary for summary in summaries}
     _plot({label: found[key] for key, label in HEADLINES.items() if key in found})

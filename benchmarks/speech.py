@@ -96,6 +96,13 @@ def _tokenizer() -> Any:
     return SentencePieceProcessor(model_proto=model.getvalue())
 
 
+def spelled(text: str, vocabulary: list[str]) -> list[int]:
+    """In the classes of `recognized` or of `in_pieces`."""
+    if len(vocabulary) == PIECES:
+        return _tokenizer().encode(text)
+    return [vocabulary.index(letter) for letter in text.replace(" ", "|")]
+
+
 @cache
 def in_pieces(decibels: int) -> Speech:
     """Imitates a model of word pieces that has the same doubts. It draws paths of letters, puts

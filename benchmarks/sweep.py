@@ -68,7 +68,7 @@ class Sweep:
                     verify(case)
             except AssertionError as error:
                 print(f"FAILED {self.title}: {label}: {error}", flush=True)
-                table.passed = False
+                table.passed = table.is_right = False
             ratios[label] = _glance(case)
 
         def worst() -> list[str]:

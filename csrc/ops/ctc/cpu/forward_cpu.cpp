@@ -1,5 +1,6 @@
 // The CTC loss: one pass over the scores, then the lattice on each sequence's own few classes.
-#include <numeric>
+#include <optional>
+#include <span>
 
 #include "cpu/uneven_tasks.h"
 #include "ops/ctc/cpu/lattice.h"
@@ -11,6 +12,7 @@ namespace {
 // Work is counted in scores read; a lattice pair costs about as much as kPairCost of them.
 constexpr int64_t kPairCost = 8, kFrameCost = 256, kWorkPerThread = 1 << 15;
 
+// Its public methods are the stages, in order. One that finds the loss ends the work.
 template <class S>
 class SequenceSolver {
   using T = Compute<S>;
@@ -24,32 +26,38 @@ class SequenceSolver {
         table_(2 * sequence_.frames * width_),
         divisors_(sequence_.frames) {}
 
-  double loss(int64_t threads) const {
-    const int64_t frames = sequence_.frames, label_count = sequence_.label_count;
-    if (label_count > frames) return without_path(kInfinity<T>);
-    if (frames == 0) return 0;
-    cpu::parallel_tasks(threads, threads, [&](int64_t part) {
-      const auto [begin, end] = cpu::split(frames, threads, part);
-      for (int64_t t = begin; t < end; ++t) gather_scores(t);
-      for (int64_t t = begin; t < end; ++t) exponentiate_scores(t);
-    });
-    const double log_divisor = sum_log_divisors();
-    if (std::isnan(log_divisor)) return without_path(log_divisor);
+  void read_scores(int64_t part, int64_t parts) const {
+    if (sequence_.label_count > sequence_.frames) return;
+    const auto [begin, end] = cpu::split(sequence_.frames, parts, part);
+    for (int64_t t = begin; t < end; ++t) gather_scores(t);
+    for (int64_t t = begin; t < end; ++t) exponentiate_scores(t);
+  }
 
-    const Lattice<T> lattice(sequence_, emissions(), problem_.saved != nullptr);
-    cpu::parallel_tasks(2, threads, [&](int64_t direction) { lattice.sweep_to_middle(direction); });
-    const double log_total = lattice.log_total();
-    if (log_total == -kInfinity<double>) return without_path(kInfinity<T>);
-    if (problem_.saved) {
-      cpu::parallel_tasks(2, threads, [&](int64_t direction) {
-        lattice.write_posteriors(direction, problem_.saved);
-      });
+  void make_lattice() {
+    if (sequence_.label_count > sequence_.frames) return end_without_path(kInfinity<T>);
+    if (sequence_.frames == 0) return end_without_path(0);
+    log_divisor_ = sum_log_divisors();
+    if (std::isnan(log_divisor_)) return end_without_path(log_divisor_);
+    lattice_.emplace(sequence_, emissions(), problem_.saved != nullptr);
+  }
+
+  void sweep_to_middle(int direction) const {
+    if (lattice_) lattice_->sweep_to_middle(direction);
+  }
+
+  void write_loss(int64_t threads) {
+    if (!lattice_) return;
+    const double log_total = lattice_->log_total();
+    if (log_total == -kInfinity<double>) return end_without_path(kInfinity<T>);
+    double loss = log_divisor_ - log_total;
+    if (sizeof(T) == 4 && is_too_small_for_float32(loss, sequence_.label_count)) {
+      loss = log_divisor_ - log_total_in_float64(threads);
     }
-    double loss = log_divisor - log_total;
-    if (sizeof(T) == 4 && is_too_small_for_float32(loss, label_count)) {
-      loss = log_divisor - log_total_in_float64(threads);
-    }
-    return problem_.normalize ? std::max(loss, 0.0) : loss;
+    problem_.losses[b_] = problem_.normalize ? std::max(loss, 0.0) : loss;
+  }
+
+  void write_posteriors(int direction) const {
+    if (lattice_) lattice_->write_posteriors(direction, problem_.saved);
   }
 
  private:
@@ -107,13 +115,14 @@ class SequenceSolver {
   }
 
   // An infinite loss has a zero gradient, and a NaN loss a NaN one.
-  double without_path(T loss) const {
+  void end_without_path(T loss) {
     for (int64_t t = 0; problem_.saved && t < sequence_.frames; ++t) {
       T* record = problem_.saved + sequence_.record(t);
       std::fill_n(record, sequence_.record_size(), std::isnan(loss) ? loss : 0);
       record[CtcSequence::kOthers] = loss;
     }
-    return loss;
+    problem_.losses[b_] = loss;
+    lattice_.reset();
   }
 
   const CtcForward<S>& problem_;
@@ -122,7 +131,25 @@ class SequenceSolver {
   int64_t width_;
   cpu::Buffer<T> table_;
   cpu::Buffer<T> divisors_;  // what each frame's emissions lack: less 1, or unnormalised its log
+  double log_divisor_ = 0;
+  std::optional<Lattice<T>> lattice_;
 };
+
+// Takes some sequences through the stages side by side. Their scores split over any number of
+// threads, and each lattice over two.
+template <class S>
+void solve(std::span<SequenceSolver<S>> solvers, bool wants_posteriors, int64_t threads) {
+  const auto in_parts = [&](int64_t parts, auto stage) {
+    cpu::parallel_tasks(std::ssize(solvers) * parts, threads,
+                        [&](int64_t task) { stage(solvers[task / parts], task % parts); });
+  };
+  in_parts(threads, [&](auto& solver, int64_t part) { solver.read_scores(part, threads); });
+  in_parts(1, [](auto& solver, int64_t) { solver.make_lattice(); });
+  in_parts(2, [](auto& solver, int64_t direction) { solver.sweep_to_middle(direction); });
+  in_parts(1, [&](auto& solver, int64_t) { solver.write_loss(threads); });
+  if (!wants_posteriors) return;
+  in_parts(2, [](auto& solver, int64_t direction) { solver.write_posteriors(direction); });
+}
 
 }  // namespace
 
@@ -135,18 +162,15 @@ void ctc_forward(const CtcForward<S>& problem) {
     lattice_work += sequence.frames * (kFrameCost + kPairCost * sequence.label_count);
   }
   const int64_t threads = cpu::threads_for(score_work + lattice_work, kWorkPerThread);
-  const auto solve = [&](int64_t b, int64_t own_threads) {
-    problem.losses[b] = SequenceSolver<S>(problem, b).loss(own_threads);
-  };
-
-  // Within a sequence the scores split over any number of threads, and the lattice over two.
-  const int64_t workers = std::clamp<int64_t>(problem.batch, 1, threads);
-  const int64_t time_within = score_work / threads + lattice_work / 2;
-  if (workers == 1 || (workers < threads && time_within < (score_work + lattice_work) / workers)) {
-    for (int64_t b = 0; b < problem.batch; ++b) solve(b, threads);
-    return;
+  if (problem.batch >= threads) {
+    return cpu::uneven_tasks(problem.batch, threads, [&](int64_t b) {
+      SequenceSolver<S> solver(problem, b);
+      solve<S>({&solver, 1}, problem.saved, 1);
+    });
   }
-  cpu::uneven_tasks(problem.batch, workers, [&](int64_t b) { solve(b, 1); });
+  std::vector<SequenceSolver<S>> solvers;
+  for (int64_t b = 0; b < problem.batch; ++b) solvers.emplace_back(problem, b);
+  solve<S>(solvers, problem.saved, threads);
 }
 
 #define TORCHOPS_INSTANTIATE(S) template void ctc_forward(const CtcForward<S>&);

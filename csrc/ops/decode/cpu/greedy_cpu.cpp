@@ -2,7 +2,7 @@
 #include <numeric>
 
 #include "cpu/memory.h"
-#include "cpu/threads.h"
+#include "cpu/uneven_tasks.h"
 #include "ops/decode/cpu/frame.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -23,9 +23,7 @@ void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t th
   const int64_t tile_frames =
       std::clamp(kWorkPerThread / classes, kTileRows / kTileSequences,
                  kTileRows / std::clamp<int64_t>(problem.batch, 1, kTileSequences));
-  cpu::TaskQueue queue(groups * ceil_div(frames, tile_frames));
-  cpu::parallel_tasks(threads, threads, [&](int64_t) {
-    for (int64_t tile; queue.pop(tile);) {
+  cpu::uneven_tasks(groups * ceil_div(frames, tile_frames), threads, [&](int64_t tile) {
       const int64_t first_b = tile % groups * kTileSequences, first_t = tile / groups * tile_frames;
       for (int64_t b = first_b; b < std::min(problem.batch, first_b + kTileSequences); ++b) {
         const int64_t end = std::min(lengths[b], first_t + tile_frames);
@@ -37,7 +35,6 @@ void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t th
           sums[b * frames + t] = peak.sum();
         }
       }
-    }
   });
 }
 

@@ -10,7 +10,24 @@ namespace {
 
 static_assert(kPanelVectors == 4, "a panel holds the four gates");
 
-constexpr int64_t kChunkRows = 96;
+constexpr int64_t kChunkRowsPerThread = 48, kFewestRowsPerThread = 12;
+
+int64_t chunk_rows(const Team& team) {
+  return kChunkRowsPerThread * std::max<int64_t>(team.per_direction(), 2);
+}
+
+// How a direction's threads share the input's term of a chunk.
+enum class Projection {
+  kInSlices,  // each for its own units as it starts on the steps, so it reads only its weights
+  kByRows,
+  kByGroups,  // where rows are too few to pay for streaming all the weights
+};
+
+Projection projection_of(const LstmSchedule& schedule, const Team& team) {
+  if (team.slices() == team.per_direction()) return Projection::kInSlices;
+  const bool has_rows = schedule.rows() >= kFewestRowsPerThread * team.per_direction();
+  return has_rows ? Projection::kByRows : Projection::kByGroups;
+}
 
 // Packing costs the same for each weight, while in place each sum ends by adding its lanes. So the
 // deeper the sums, the more rows it takes to repay packing.
@@ -38,7 +55,7 @@ class ForwardPass {
 
  public:
   ForwardPass(const LstmSizes& sizes, const LstmSchedule& schedule, const LstmForward<T>& problem,
-              Form form)
+              Form form, const Team& team)
       : sizes_(sizes),
         schedule_(schedule),
         reverse_(problem.reverse),
@@ -50,15 +67,15 @@ class ForwardPass {
         output_storage_(problem.output),
         saved_{sizes, schedule, problem.saved},
         groups_(ceil_div(sizes.hidden, kLanes<T>)),
-        capacity_(chunk_capacity(sizes, schedule, kChunkRows)),
+        capacity_(chunk_capacity(sizes, schedule, chunk_rows(team))),
         c_stride_(sizes.padded_hidden()),
         h_stride_(sizes.padded_output()),
         weight_ih_(form, {in_.weight_ih, problem.weights}, sizes.input, gate_rows(),
-                   schedule.rows() == capacity_),
+                   schedule.rows() == capacity_ && projection_of(schedule, team) != Projection::kByRows),
         weight_hh_(form, {in_.weight_hh, problem.weights}, sizes.output, gate_rows(),
-                   schedule.steps() == 1),
+                   schedule.steps() == 1 && team.shards() <= 2),
         weight_hr_(form, {in_.weight_hr, problem.weights}, sizes.hidden,
-                   {kWidth, kLanes<T>, sizes.output, false}, schedule.steps() == 1),
+                   {kWidth, kLanes<T>, sizes.output, false}, schedule.steps() == 1 && team.shards() <= 2),
         bias_(in_.bias ? groups_ * kWidth : 0),
         inputs_(in_.weight_ih ? capacity_ * sizes.input : 0),
         gates_(groups_ * capacity_ * kWidth),
@@ -239,34 +256,38 @@ template <class T>
 void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
                   const std::array<LstmForward<T>, 2>& directions) {
   const Form form = forward_form<T>(sizes, schedule, directions[0].in.weight_ih);
+  const Team whole = Team::of<T>(sizes, schedule, form, /*is_forward=*/true);
+  const Projection projection = projection_of(schedule, whole);
   constexpr Share kAll{0, 1};
   std::optional<ForwardPass<T>> passes[2];
   std::array<Weight<T>*, 6> weights{};
   for (int d = 0; d < sizes.directions; ++d) {
-    std::ranges::copy(passes[d].emplace(sizes, schedule, directions[d], form).weights(),
+    std::ranges::copy(passes[d].emplace(sizes, schedule, directions[d], form, whole).weights(),
                       &weights[3 * d]);
   }
   const cpu::Buffer<T> packed = Weight<T>::allocate(weights);
-  Team(sizes, schedule, sizeof(T), form, /*is_forward=*/true).launch([&](const Team& team) {
+  whole.launch([&](const Team& team) {
     // In place there are few rows and nothing to pack, so threads meet only for the steps.
     if (form == Form::kInPlace) {
       team.for_each_direction([&](int d) { passes[d]->prepare(kAll); });
     } else {
       team.share_out([&](int d, Share share) { passes[d]->prepare(share); });
     }
-    for (const cpu::Range steps : schedule.chunks(kChunkRows)) {
+    for (const cpu::Range steps : schedule.chunks(chunk_rows(team))) {
       if (form == Form::kInPlace) {
         team.for_each_direction([&](int d) { passes[d]->gather_inputs(steps, kAll); });
       } else {
         team.share_out([&](int d, Share share) {
           passes[d]->gather_inputs(steps, share);
-          if (team.has_shards()) passes[d]->project_inputs(steps, share, kAll);
+          if (projection == Projection::kByRows) passes[d]->project_inputs(steps, share, kAll);
         });
+      }
+      if (projection == Projection::kByGroups) {
+        team.share_out([&](int d, Share share) { passes[d]->project_inputs(steps, kAll, share); });
       }
       team.run_steps(steps, /*backwards=*/false, directions[0].in.weight_hr ? 2 : 1,
                      [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
-                       // A slice projects the inputs for its own units, so reads only its weights.
-                       if (!team.has_shards() && step == steps.begin && stage == 0) {
+                       if (projection == Projection::kInSlices && step == steps.begin && stage == 0) {
                          passes[d]->project_inputs(steps, kAll, slice);
                        }
                        if (stage == 0) passes[d]->update_cells(steps.begin, step, ranks, slice);

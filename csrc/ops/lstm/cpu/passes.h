@@ -113,34 +113,35 @@ void zero_padding(const LstmSizes& sizes, const LstmSchedule& schedule, FrameArr
   }
 }
 
-// Threads go to directions first, then to shards of the batch, which never wait for one another.
-// Where shards would be too thin to pay for streaming the weights, threads take slices of the
-// weights instead, and meet after every stage of every step.
+// Threads go to directions first. A direction's then take shards of the batch, which each stream
+// all the weights and never wait for one another; or slices of the weights, and meet after every
+// stage of every step; or both.
 class Team {
  public:
-  Team(const LstmSizes& sizes, const LstmSchedule& schedule, int64_t element_bytes, Form form,
-       bool is_forward)
-      : schedule_(schedule), directions_(sizes.directions) {
+  template <class T>
+  static Team of(const LstmSizes& sizes, const LstmSchedule& schedule, Form form, bool is_forward) {
+    Team team(schedule, sizes.directions);
     const int64_t weights = 4 * sizes.hidden * (sizes.input + sizes.output);
-    const double products = static_cast<double>(weights) * directions_ * (schedule.rows() + 8);
-    threads_ = cpu::threads_for(std::min(products, 1e18), kProductsPerThread);
+    const double products = 1.0 * weights * sizes.directions * (schedule.rows() + 8);
+    team.threads_ = cpu::threads_for(std::min(products, 1e18), kProductsPerThread);
     if (form == Form::kInPlace) {  // more threads bring more cache, which pays before their FMAs do
-      const int64_t bytes = weights * element_bytes * (sizes.is_stacked ? 2 : directions_);
-      threads_ = std::max(threads_, cpu::threads_for(bytes, kBytesPerSlice));
+      const int64_t bytes = weights * sizeof(T) * (sizes.is_stacked ? 2 : sizes.directions);
+      team.threads_ = std::max(team.threads_, cpu::threads_for(bytes, kBytesPerSlice));
     }
-    per_direction_ = std::max<int64_t>(threads_ / directions_, 1);
+    const int64_t threads = team.per_direction_ = std::max<int64_t>(team.threads_ / sizes.directions, 1);
     // Going forward, thick slices beat shards: each weight is read by one thread, which packed it.
-    const int64_t recurrent_bytes = 4 * sizes.hidden * sizes.output * element_bytes;
-    const bool is_thick = recurrent_bytes >= per_direction_ * kBytesPerSlice;
-    if (form == Form::kInPlace || (is_forward && is_thick)) {
-      shards_ = 1;
-      slices_ = per_direction_;
-      return;
-    }
-    shards_ = std::clamp<int64_t>(sizes.batch / kRowsPerShard, 1, per_direction_);
-    slices_ = std::clamp<int64_t>(recurrent_bytes / kBytesPerSlice, 1, per_direction_ / shards_);
-    if (slices_ == 1) shards_ = std::clamp<int64_t>(sizes.batch, 1, per_direction_);
+    const int64_t recurrent_bytes = 4 * sizes.hidden * sizes.output * sizeof(T);
+    const bool is_thick = recurrent_bytes >= threads * kBytesPerSlice;
+    team.slices_ = form == Form::kInPlace || (is_forward && is_thick)
+                       ? threads
+                       : quickest_slices<T>(sizes, threads, is_forward);
+    team.shards_ = std::clamp<int64_t>(sizes.batch, 1, threads / team.slices_);
+    return team;
   }
+
+  int64_t per_direction() const { return per_direction_; }
+  int64_t shards() const { return shards_; }
+  int64_t slices() const { return slices_; }
 
   // Calls pass(team) once for all directions; or, when each has just one thread, once for each with
   // a team of its own, so that they never wait for one another.
@@ -154,8 +155,6 @@ class Team {
       pass(alone);
     });
   }
-
-  bool has_shards() const { return shards_ > 1; }
 
   // Calls work(direction) on this thread.
   template <class Work>
@@ -196,11 +195,36 @@ class Team {
   }
 
  private:
-  static constexpr int64_t kProductsPerThread = 1 << 20, kRowsPerShard = 12;
-  static constexpr int64_t kBytesPerSlice = 384 << 10;
+  static constexpr int64_t kProductsPerThread = 1 << 20, kBytesPerSlice = 384 << 10;
+  static constexpr double kMeetingCycles = 1e4, kGateCycles = 60;  // the second for a vector
+  static constexpr double kNearBytesPerCycle = 32, kFarBytesPerCycle = 12;
+
+  Team(const LstmSchedule& schedule, int64_t directions)
+      : schedule_(schedule), directions_(directions) {}
+
+  // The number of slices that gives a step the fewest cycles, when the other threads take shards.
+  template <class T>
+  static int64_t quickest_slices(const LstmSizes& sizes, int64_t threads, bool is_forward) {
+    const int64_t panels = ceil_div(sizes.hidden, is_forward ? kLanes<T> : kPanelWidth<T>);
+    const auto cycles = [&](int64_t slices) {
+      const double vectors = 1.0 * ceil_div(panels, slices) / panels * sizes.hidden / kLanes<T>;
+      const double products = 4 * vectors * sizes.output, bytes = products * kVectorBytes;
+      const double streaming =
+          bytes / (bytes > kBytesPerSlice ? kFarBytesPerCycle : kNearBytesPerCycle);
+      const int64_t rows = ceil_div(sizes.batch, threads / slices);
+      return std::max(rows * products / 2, streaming) + rows * vectors * kGateCycles +
+             (slices > 1) * (is_forward ? 1 : 2) * kMeetingCycles;
+    };
+    int64_t best = 1;
+    for (int64_t slices = 2; slices <= std::min(threads, panels); ++slices) {
+      if (cycles(slices) < cycles(best)) best = slices;
+    }
+    return best;
+  }
 
   const LstmSchedule& schedule_;
-  int64_t first_direction_ = 0, directions_, threads_, per_direction_, shards_, slices_;
+  int64_t first_direction_ = 0, directions_;
+  int64_t threads_ = 1, per_direction_ = 1, shards_ = 1, slices_ = 1;
 };
 
 }  // namespace torchops::TORCHOPS_TARGET
