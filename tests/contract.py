@@ -9,7 +9,15 @@ import torch
 import emulator
 import gpu
 from contract_pytorch import PyTorchContract
-from sample import FLOAT_DTYPES, assert_close, assert_same_bits, cast, leaves, threads
+from sample import (
+    FLOAT_DTYPES,
+    assert_close,
+    assert_same_bits,
+    cast,
+    leaves,
+    other_thread_counts,
+    threads,
+)
 
 
 def _spaced(tensor):
@@ -254,9 +262,19 @@ class Contract(PyTorchContract):
             sample = self.convert(sample, torch.float32, "cpu")
             with threads(1):
                 expected = self.check(sample, (index, "large"))
-            for count in (2, 2, 3, 8):
-                with threads(count):
-                    assert_same_bits(self.run(self.op, sample), expected, (count, sample))
+            for count in threads(2), *other_thread_counts():
+                with count:
+                    assert_same_bits(self.run(self.op, sample), expected, sample)
+
+    def test_threads_may_change_between_the_passes(self):
+        def then_more_threads(*args, **kwargs):
+            with threads(1):
+                return self.op(*args, **kwargs)
+
+        for sample in self.large_samples():
+            sample = self.convert(sample, torch.float32, "cpu")
+            with threads(5):
+                assert_same_bits(self.run(then_more_threads, sample), self.run(self.op, sample))
 
     @pytest.mark.gpu_only
     def test_large_samples_on_a_gpu(self, device):

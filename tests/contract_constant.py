@@ -11,7 +11,7 @@ import emulator
 import gpu
 from contract import _padded_rows, _reversed_axes, _spaced, _unaligned
 from contract_pytorch import RawCalls, Wrapper
-from sample import assert_same_bits, leaves, threads
+from sample import assert_same_bits, leaves, other_thread_counts, threads
 
 
 class ConstantContract:
@@ -50,9 +50,9 @@ class ConstantContract:
         for sample in self.large_samples():
             with threads(1):
                 expected = self.op(**sample)
-            for count in (2, 3, 8):
-                with threads(count):
-                    assert_same_bits(self.op(**sample), expected, (count, sample))
+            for count in other_thread_counts():
+                with count:
+                    assert_same_bits(self.op(**sample), expected, sample)
 
     @pytest.mark.gpu_only
     def test_large_samples_on_a_gpu(self, device):

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+from torchops import _C
+
 FLOAT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
@@ -78,6 +80,20 @@ def threads(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+@contextlib.contextmanager
+def planned_for(count):
+    """The kernels plan for this many threads, and one does all their shares."""
+    _C.begin_rehearsal(count)
+    try:
+        yield
+    finally:
+        _C.end_rehearsal()
+
+
+def other_thread_counts():
+    return [*map(threads, (2, 3, 8)), *map(planned_for, (16, 64))]
 
 
 def also_emulated(test):

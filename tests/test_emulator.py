@@ -18,8 +18,8 @@ def test_every_op_has_a_cuda_kernel():
     with emulator.running():
         ops = [op for op in emulator.raw_ops() if op.has_kernel_for_dispatch_key("CPU")]
         lacking = {op.name() for op in ops if not op.has_kernel_for_dispatch_key("CUDA")}
-    cpu_only = "_hartley", "_vector_function", "_matrix_product", "_ctc_beam_search_on_host"
-    cpu_only += ("_lstm_stack",)
+    cpu_only = "_vector_function", "_matrix_product", "_ctc_beam_search_on_host"
+    cpu_only += "_lstm_stack", "_cut_spectra", "_paste_spectra", "_fractional_edges"
     assert lacking == {f"torchops::{name}" for name in cpu_only}
 
 

@@ -1,4 +1,5 @@
 from functools import partial
+from unittest import mock
 
 import pytest
 import scipy.signal
@@ -6,14 +7,13 @@ import torch
 import torch.nn.functional as F
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from torch.profiler import ProfilerActivity, profile
 
 import torchops
 from contract import Contract
 from contract_pytorch import RawCalls
 from sample import Sample, also_emulated, assert_close, assert_same_bits, randn, threads
-from torchops.ops.fft_conv import planning
-from torchops.ops.fft_conv.problem import Axis, Problem
+from torchops.ops.fft_conv import planning, transforms
+from torchops.ops.fft_conv.problem import Axis, Problem, transform_length
 from torchops.reference import fft as reference
 
 by_fft = partial(torchops.fft_conv, method="fft")
@@ -46,7 +46,7 @@ class TestFftConv(Contract):
         yield layer(2, 4, 6, [13, 18], [4, 5], groups=2, stride=(2, 1), padding=(1, 3))
         yield layer(1, 3, 6, [150, 7], [3, 1], groups=3, dilation=(2, 3), padding="same")
         yield layer(2, 2, 3, [7, 6, 9], [3, 2, 4], padding="full", stride=2)
-        yield layer(1, 2, 2, [70, 5], [66, 2], padding=1)  # too many taps to prune
+        yield layer(1, 2, 2, [70, 5], [66, 2], padding=1)
         yield Sample(input=randn(3, 11, 9), weight=randn(2, 3, 4, 3))
         yield layer(0, 3, 4, [16], [5])
 
@@ -55,7 +55,11 @@ class TestFftConv(Contract):
         yield Sample(input=randn(2, 3, 4), weight=randn(1, 2, 2, 3), padding="same")
 
     def large_samples(self):
-        # One axis only: on more, the bits of torch.fft itself depend on the thread count.
+        yield layer(3, 4, 5, [70, 90], [9, 7], padding=3)
+        yield layer(200, 16, 16, [200], [9], groups=16)
+        yield layer(4, 64, 64, [4096], [129], groups=64)
+        yield layer(2, 2, 3, [20, 22, 24], [5, 5, 5])
+        yield layer(1, 1, 1, [70_000], [9], padding="same")
         yield layer(3, 4, 5, [9000], [17], padding=5)
         yield layer(2, 24, 24, [2000], [300], groups=24, padding="causal")
 
@@ -180,12 +184,10 @@ def test_a_nan_stays_in_its_batch_item_and_group():
 
 def transformed_elements(function):
     """How many reals go into forward transforms, and the most in one."""
-    with profile(activities=[ProfilerActivity.CPU], record_shapes=True) as profiled:
+    with mock.patch.object(transforms, "_cut_spectra", wraps=transforms._cut_spectra) as cut:
         function()
-    shapes = [
-        event.input_shapes[0] for event in profiled.events() if event.name == "aten::_fft_r2c"
-    ]
-    return sum(torch.Size(shape).numel() for shape in shapes), max(shape[-1] for shape in shapes)
+    shapes = [call.args[0].shape for call in cut.call_args_list]
+    return 2 * sum(shape.numel() for shape in shapes), 2 * max(shape[1] for shape in shapes)
 
 
 def test_no_transform_is_done_twice():
@@ -218,7 +220,7 @@ def test_auto_goes_by_cost(length, kernel, expected):
 
 
 def test_auto_counts_the_weights_gradient():
-    module = torchops.nn.FFTConv2d(64, 64, 31, padding="same", groups=64)
+    module = torchops.nn.FFTConv2d(64, 64, 11, padding="same", groups=64)
     for training, expected in ((False, "native"), (True, "fft")):
         with torch.set_grad_enabled(training):
             assert route(module, torch.randn(4, 64, 56, 56)) == expected
@@ -295,26 +297,54 @@ def test_vmap_over_an_empty_batch():
         assert mapped(tensor.expand(0, *tensor.shape)).shape == (0, 2, 3, 6)
 
 
-@pytest.mark.parametrize("sizes", [(6, 40), (5, 7), (1, 2), (4, 1), (3, 4, 18), (2, 1, 9)], ids=str)
-def test_hartley_transform_of_half_a_spectrum(isa, sizes):
-    signal, dims = randn(3, *sizes), list(range(1, len(sizes) + 1))
-    half, whole = torch.fft.rfftn(signal, dim=dims), torch.fft.fftn(signal, dim=dims)
-    actual = torch.ops.torchops._hartley(torch.view_as_real(half), sizes[-1], 0.5)
-    torch.testing.assert_close(actual, 0.5 * (whole.real - whole.imag))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_spectra_multiply_as_polynomials_do(isa, dtype):
+    """Times x, a polynomial modulo x^N + 1 moves on by one, and its end comes back negated."""
+    cut, paste = torch.ops.torchops._cut_spectra, torch.ops.torchops._paste_spectra
+    for length in sorted({transform_length(int(1.09**power)) for power in range(135)}):
+        signal, grid = torch.zeros(1, 2, length, dtype=dtype), [length, 1, 0, 0, length, 1]
+        signal[0, 0], signal[0, 1, 1] = randn(length), 1
+        spectra = torch.empty(2, length // 2, dtype=dtype.to_complex())
+        cut(spectra, signal, grid, 0)
+        moved = torch.empty(1, 1, length, dtype=dtype)
+        paste(moved, spectra.prod(0, keepdim=True), None, grid, 0, False)
+        assert_close(moved[0, 0], torch.cat([-signal[0, 0, -1:], signal[0, 0, :-1]]).double())
 
 
-def test_tile_copies_refuse_bad_grids():
+def test_transforms_refuse_bad_grids():
     signal, good = torch.zeros(2, 3, 10), [8, 2, 5, 1, 8, 1]
-    cut, paste = torch.ops.torchops._cut_tiles, torch.ops.torchops._paste_tiles
-    calls = [partial(cut, signal, good, *span) for span in [(-1, 2), (11, 2), (0, -1)]]
-    for field, value in [(0, 7), (1, -1), (2, 2**62), (3, -1), (4, 0), (5, 2)]:
-        calls.append(partial(cut, signal, [*good[:field], value, *good[field + 1 :]], 0, 1))
-    calls.append(partial(cut, signal, good[:5], 0, 1))
-    calls.append(partial(paste, signal, torch.zeros(2, 7), None, good, 0, False))
-    calls.append(partial(paste, signal, torch.zeros(2, 8), torch.zeros(2), good, 0, False))
+    cut, paste = torch.ops.torchops._cut_spectra, torch.ops.torchops._paste_spectra
+    room = partial(torch.zeros, dtype=torch.complex64)
+    calls = [partial(cut, room(2, 16), signal, good, first) for first in (-1, 11)]
+    for field, value in [(0, 7), (0, 33), (1, -1), (2, 2**62), (3, -1), (4, 0), (5, 2)]:
+        grid = [*good[:field], value, *good[field + 1 :]]
+        calls.append(partial(cut, room(1, 16), signal, grid, 0))
+    calls.append(partial(cut, room(1, 16), signal, good[:5], 0))
+    for spectra in room(2, 8), room(2, 7 * 16), room(2, 32)[:, ::2], torch.zeros(2, 16):
+        calls.append(partial(paste, signal, spectra, None, good, 0, False))
+    calls.append(partial(paste, signal, room(2, 16), torch.zeros(2), good, 0, False))
     for call in calls:
         with pytest.raises(ValueError, match=r"torchops\.fft_conv"):
             call()
+
+
+def test_a_call_is_checked_even_after_one_like_it():
+    good = layer(2, 4, 6, [10], [3], stride=(1,))
+    torchops.fft_conv(**good)
+    for change in {"stride": (1.0,)}, {"bias": randn(5)}, {"weight": good["weight"].float()}:
+        with pytest.raises((TypeError, ValueError), match=r"torchops\.fft_conv"):
+            torchops.fft_conv(**good.but(**change))
+    narrow = good.map(torch.Tensor.float)
+    torchops.fft_conv(**narrow)
+    with torch.autocast("cpu"):
+        assert torchops.fft_conv(**narrow).dtype == torch.bfloat16
+
+
+def test_large_spectra_are_computed_again_and_not_kept(monkeypatch):
+    sample = layer(2, 3, 5, [71], [33])
+    monkeypatch.setattr("torchops.ops.fft_conv._MOST_KEPT_REALS", 0)
+    total, size = transformed_elements(lambda: contract.check(sample))
+    assert total == size * (2 * 2 * 3 + 3 * 5 + 2 * 5)
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])

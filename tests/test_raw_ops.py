@@ -52,7 +52,13 @@ def valid_calls():
         raw._ctc_beam_search_on_host(torch.randn(4, 2, 3), None, 0, False, 4, 2, 9.0)
         raw._matrix_product(torch.randn(3, 4), torch.randn(4, 5))
         raw._vector_function(torch.randn(7), "exp")
+        raw._fractional_edges(torch.tensor([7, 3]), torch.rand(2, 4).double(), 1.75, 4)
     calls = defaultdict(list)
+    signal, grid = torch.randn(2, 3, 10), [8, 2, 5, 1, 8, 1]  # only CUDA has these two
+    calls[raw._cut_tiles.default].append((signal, grid, 1, 4))
+    calls[raw._paste_tiles.default].append(
+        (signal, torch.randn(4, 8), torch.randn(3), grid, 1, True)
+    )
     for op, args in recorded.calls:
         calls[op].append(args)
     return calls

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import torch
 from filelock import FileLock
@@ -17,6 +18,7 @@ from torch.utils.cpp_extension import include_paths, library_paths
 
 import torchops
 from torchops._wiring import elsewhere
+from torchops.ops.fft_conv import planning
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
@@ -126,9 +128,20 @@ def raw_ops():
 
 
 @contextlib.contextmanager
+def _transforms_of_a_gpu():
+    planning.plan.cache_clear()
+    try:
+        with mock.patch.object(planning.Problem, "by_torch_fft", True):
+            yield
+    finally:
+        planning.plan.cache_clear()
+
+
+@contextlib.contextmanager
 def running(**options):
     """Sends CPU tensors to each op's CUDA kernel."""
-    with configured(**options), torch.library._scoped_library("torchops", "IMPL") as library:
+    scoped = torch.library._scoped_library("torchops", "IMPL")
+    with configured(**options), _transforms_of_a_gpu(), scoped as library:
         for op in raw_ops():
             native = op.name().removeprefix("torchops::") not in elsewhere.KERNELS
             if native and op.has_kernel_for_dispatch_key("CUDA"):

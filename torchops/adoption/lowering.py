@@ -26,7 +26,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         ops.conv3d: _conv3d,
         ops.conv3d_input: _conv3d_input,
         ops.ctc_loss: CTCLoss.reference,  # unrolled: aten.ctc_loss cannot be exported
-        ops.fft_conv: direct,
+        ops.fft_conv: lambda *args: direct(args[3:], *args[:3]),
         ops.lstm: _lstm,
         ops.lstm_cell: lstm_cell.lstm_cell,
         ops.lstm_layer: _lstm_layer,

@@ -35,7 +35,7 @@ def _new_result(
     return torch.empty(shape, dtype=like.dtype, device=like.device, memory_format=layout)
 
 
-def _channel_sums(grad: Tensor) -> Tensor:
+def channel_sums(grad: Tensor) -> Tensor:
     """A bias is the weight of a channel of ones. This sum's order, unlike that of `Tensor.sum`,
     does not depend on the threads."""
     batch, channels, *size = grad.shape
@@ -141,7 +141,7 @@ class Conv3d(NativeFunction):
         if ctx.needs_input_grad[1]:
             grads[1] = weight_gradient(input, grad, weight.shape, *layer, is_channels_last(weight))
         if ctx.needs_input_grad[2]:
-            grads[2] = _channel_sums(grad)
+            grads[2] = channel_sums(grad)
         if ctx.needs_input_grad[0]:  # last: the others' scratch is gone before it is allocated
             grads[0] = input_gradient(
                 grad, weight, None, input.shape, *layer, is_channels_last(input)
@@ -202,7 +202,7 @@ class Conv3dInput(NativeFunction):
         if ctx.needs_input_grad[1]:
             grads[1] = weight_gradient(grad, output, weight.shape, *layer, is_channels_last(weight))
         if ctx.needs_input_grad[2]:
-            grads[2] = _channel_sums(grad)
+            grads[2] = channel_sums(grad)
         if ctx.needs_input_grad[0]:
             grads[0] = convolution(grad, weight, None, *layer, is_channels_last(output))
         return tuple(grads)

@@ -1,39 +1,43 @@
-// The schemas of fft_conv's native steps, and their CPU back end.
+// The schemas of fft_conv's native steps, and the CPU's. A GPU has those of bare tiles.
 #include "ops/fft_conv/front_end.h"
 
 namespace torchops {
 namespace {
 
-struct CpuBackend {
-  template <class T>
-  static void cut(Device, const Tiling& tiling, const T* signal, T* tiles) {
-    TORCHOPS_ON_CPU(cut_tiles<T>)(tiling, signal, tiles);
-  }
-  template <class T>
-  static void paste(Device, const Tiling& tiling, const T* tiles, const T* bias, bool add,
-                    T* signal) {
-    TORCHOPS_ON_CPU(paste_tiles<T>)(tiling, tiles, bias, add, signal);
-  }
-};
+using tiling::check;
 
-// `spectra` is (count, [depth,] height, length / 2 + 1, 2).
-Tensor hartley(const Tensor& spectra, int64_t length, double scale) {
-  using tiling::check;
-  const int64_t rank = spectra.dim();
-  check((rank == 4 || rank == 5) && length > 0 && spectra.size(rank - 2) == length / 2 + 1 &&
-            spectra.size(rank - 1) == 2,
-        "spectra of shape ", ShowSizes{spectra.sizes()}, " do not suit the length ", length);
-  tiling::Numbers shape = spectra.sizes().vec();
-  shape.pop_back();
-  shape.back() = length;
-  return dispatch_wide_float(check, "spectra", spectra.scalar_type(), [&]<class T>() {
-    const Tensor result = empty(check, shape, spectra.scalar_type());
-    if (result.numel() == 0) return result;
-    const Tensor dense = contiguous(check, spectra);
-    const HalfSpectra<T> half{read<T>(dense), shape[0], rank == 5 ? shape[1] : 1, shape[rank - 3],
-                              length};
-    TORCHOPS_ON_CPU(spectra_to_hartley<T>)(half, static_cast<T>(scale), write<T>(result));
-    return result;
+// `spectra` is complex, and (count, length / 2).
+Tiling checked_spectra(const Tensor& signal, const Tensor& spectra, const tiling::Numbers& grid,
+                       int64_t first) {
+  check(spectra.dim() == 2 && spectra.is_contiguous(), "spectra must be a contiguous matrix");
+  const bool wide = signal.scalar_type() == ScalarType::Double;
+  check_dtype(check, "spectra", spectra,
+              wide ? ScalarType::ComplexDouble : ScalarType::ComplexFloat);
+  const Tiling tiling = tiling::checked_tiling(signal, grid, first, spectra.size(0));
+  const int64_t length = checked_product(check, {2, spectra.size(1)});
+  check(
+      is_transform_length(length) && checked_product(check, tiling::tiles_shape(grid, 1)) <= length,
+      "the grid ", ShowSizes{grid}, " does not suit spectra of ", length, " reals");
+  return tiling;
+}
+
+void cut(const Tensor& spectra, const Tensor& signal, tiling::Numbers grid, int64_t first) {
+  const Tiling tiling = checked_spectra(signal, spectra, grid, first);
+  if (tiling.count == 0) return;
+  dispatch_wide_float(check, "signal", signal.scalar_type(), [&]<class T>() {
+    TORCHOPS_ON_CPU(cut_spectra<T>)(tiling, 2 * spectra.size(1), read<T>(signal),
+                                    write<T>(spectra));
+  });
+}
+
+void paste(const Tensor& signal, const Tensor& spectra, const OptionalTensor& bias,
+           tiling::Numbers grid, int64_t first, bool add) {
+  const Tiling tiling = checked_spectra(signal, spectra, grid, first);
+  tiling::check_bias(bias, signal);
+  if (tiling.count == 0) return;
+  dispatch_wide_float(check, "signal", signal.scalar_type(), [&]<class T>() {
+    TORCHOPS_ON_CPU(paste_spectra<T>)(tiling, 2 * spectra.size(1), read<T>(spectra), read<T>(bias),
+                                      add, write<T>(signal));
   });
 }
 
@@ -44,13 +48,17 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def(
       "_paste_tiles(Tensor(a!) signal, Tensor tiles, Tensor? bias, int[] grid, int first, "
       "bool add) -> ()");
-  library.def("_hartley(Tensor spectra, int length, float scale) -> Tensor");
+  library.def("_cut_spectra(Tensor(a!) spectra, Tensor signal, int[] grid, int first) -> ()");
+  library.def(
+      "_paste_spectra(Tensor(a!) signal, Tensor spectra, Tensor? bias, int[] grid, int first, "
+      "bool add) -> ()");
   library.def("_new_empty(Tensor like, int[] shape) -> Tensor");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  tiling::implement<CpuBackend>(library);
-  library.impl("_hartley", TORCH_BOX(&hartley));
+  library.impl("_cut_spectra", TORCH_BOX(&cut));
+  library.impl("_paste_spectra", TORCH_BOX(&paste));
+  library.impl("_new_empty", TORCH_BOX(&tiling::new_empty));
 }
 
 }  // namespace torchops

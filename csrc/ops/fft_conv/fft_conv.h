@@ -1,4 +1,4 @@
-// The copies around fft_conv's transforms: cutting signals into zero-padded tiles, and its adjoint.
+// fft_conv's native steps: cutting signals into zero-padded tiles, and its adjoint.
 #pragma once
 
 #include <array>
@@ -24,22 +24,28 @@ struct Tiling {
   int64_t first, count;
 };
 
-// The spectra X of real signals (count, depth, height, length), contiguous, as rfftn gives them:
-// length / 2 + 1 complex numbers in a row.
-template <class T>
-struct HalfSpectra {
-  const T* data;
-  int64_t count, depth, height, length;
-};
+// The CPU's transforms take lengths that are whole pairs of vectors on every target, and have no
+// prime factor above 5.
+constexpr bool is_transform_length(int64_t length) {
+  if (length <= 0 || length % 32) return false;
+  for (const int64_t factor : {2, 3, 5}) {
+    while (length % factor == 0) length /= factor;
+  }
+  return length == 1;
+}
 
+// On the CPU each copy is one with its transform. A tile is padded with zeros to `length` reals,
+// and its spectrum has as many.
+// clang-format off
 TORCHOPS_CPU_KERNELS(
-    // The signals' Hartley transforms, Re X - Im X at every frequency, times `scale`.
-    template <class T> void spectra_to_hartley(const HalfSpectra<T>& spectra, T scale, T* result);
-    // Every element of a tile that stands for no element of the signal becomes zero.
-    template <class T> void cut_tiles(const Tiling& tiling, const T* signal, T* tiles);
-    // signal = tiles + bias[channel] (which may be null), or with `add`, signal += the same.
-    // Without `add` the tiles must not overlap.
-    template <class T>
-    void paste_tiles(const Tiling& tiling, const T* tiles, const T* bias, bool add, T* signal);)
+  // Every element of a tile that stands for no element of the signal is zero.
+  template <class T> void cut_spectra(const Tiling& tiling, int64_t length, const T* signal,
+                                      T* spectra);
+  // signal = tiles + bias[channel] (which may be null), or with `add`, signal += the same.
+  // Without `add` the tiles must not overlap.
+  template <class T> void paste_spectra(const Tiling& tiling, int64_t length, const T* spectra,
+                                        const T* bias, bool add, T* signal);
+)
+// clang-format on
 
 }  // namespace torchops

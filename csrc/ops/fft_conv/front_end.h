@@ -1,5 +1,4 @@
-// The checks of fft_conv's native steps, over either device's Backend. The op itself is in Python,
-// next to torch.fft.
+// The checks of fft_conv's native steps. The op that strings them together is in Python.
 #pragma once
 
 #include <vector>
@@ -39,6 +38,12 @@ inline Tiling checked_tiling(const Tensor& signal, const Numbers& grid, int64_t 
   return tiling;
 }
 
+inline void check_bias(const OptionalTensor& bias, const Tensor& signal) {
+  if (!bias) return;
+  check_operand(check, "bias", *bias, {signal.size(1)}, signal.scalar_type(), signal);
+  check(bias->is_contiguous(), "bias must be contiguous");
+}
+
 inline Numbers tiles_shape(const Numbers& grid, int64_t count) {
   Numbers shape{count};
   for (size_t field = 0; field < grid.size(); field += 6) shape.push_back(grid[field]);
@@ -61,10 +66,7 @@ void paste(const Tensor& signal, const Tensor& tiles, const OptionalTensor& bias
   const Tiling tiling = checked_tiling(signal, grid, first, tiles.dim() ? tiles.size(0) : 0);
   check_operand(check, "tiles", tiles, tiles_shape(grid, tiling.count), signal.scalar_type(),
                 signal);
-  if (bias) {
-    check_operand(check, "bias", *bias, {tiling.channels}, signal.scalar_type(), signal);
-    check(bias->is_contiguous(), "bias must be contiguous");
-  }
+  check_bias(bias, signal);
   if (tiling.count == 0) return;
   const Tensor dense = contiguous(check, tiles);
   dispatch_wide_float(check, "signal", signal.scalar_type(), [&]<class T>() {

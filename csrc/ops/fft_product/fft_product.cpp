@@ -4,7 +4,7 @@
 namespace torchops {
 namespace {
 
-// A few products per frequency, of a number with a vector or of two vectors, along long runs.
+// Products in which one side is a vector, along long runs of frequencies.
 template <class S>
 bool is_thin(const ComplexProduct<S>& p) {
   const auto all_are = [](ProductStrides stride, int64_t distance) {
@@ -12,8 +12,11 @@ bool is_thin(const ComplexProduct<S>& p) {
   };
   const int64_t m = p.rows.size, n = p.columns.size, k = p.depth.size;
   const ProductAxis run = p.frequencies.axes.back();
-  return (m == 1) + (n == 1) + (k == 1) >= 2 && k <= 64 && p.summed.count == 1 && run.size >= 16 &&
-         all_are(run.stride, 2) && all_are(p.imaginary, 1);
+  const int vectors = (m == 1) + (n == 1) + (k == 1);
+  // Over long runs a matrix's rows compete for the cache, and packing it wins.
+  const bool is_light = (vectors >= 2 && k <= 64) || (vectors >= 1 && k <= 256 && run.size <= 1024);
+  return is_light && p.summed.count == 1 && run.size >= 16 && all_are(run.stride, 2) &&
+         all_are(p.imaginary, 1);
 }
 
 // So few products per frequency that packing them would take longer.

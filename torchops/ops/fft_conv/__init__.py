@@ -1,6 +1,7 @@
 """Convolution by FFT."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
@@ -8,8 +9,10 @@ from torch import Tensor
 
 from torchops._arguments import as_int, check_tensor
 from torchops._wiring.autocast import autocast_dtype, sparing_parts
+from torchops._wiring.private import any_autocast_enabled
 from torchops.ops.fft_conv.functions import (
     Method,
+    Route,
     check_like,
     checked_problem,
     conv,
@@ -23,6 +26,12 @@ NamedPadding = Literal["valid", "same", "full", "causal"]
 PADDINGS = get_args(NamedPadding)
 
 Ints = int | Sequence[int]
+
+# Checking and planning take longer than a small convolution, so each kind of call has them once.
+_routes: dict[Hashable, Route] = {}
+_MOST_ROUTES = 1024
+_MOST_KEPT_REALS = 1 << 22  # past the caches, a CPU transforms again as fast as it keeps spectra
+_PLAIN, _SIMPLE = (Tensor, torch.nn.Parameter), (int, str)
 
 
 def _per_axis(name: str, value: Any, rank: int) -> list[int]:
@@ -51,12 +60,12 @@ def padding_ends(
     return none if padding == "valid" else spare, spare if padding == "full" else none
 
 
-def _real_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+def _real_route(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Route:
     problem, method = checked_problem(input, weight, bias, *options), options[5]
     if method == "direct":
-        return direct(input, weight, bias, *options)
+        return partial(direct, options)
     training = weight.requires_grad and torch.is_grad_enabled()
-    if torch.compiler.is_compiling() or not isinstance(input.numel() + weight.numel(), int):
+    if not _has_fixed_sizes(input, weight):
         # Planning would fix the sizes. This room is enough unless the weight's spectra dwarf the
         # data.
         padded = problem.batch * problem.groups * (problem.inputs + problem.outputs)
@@ -64,20 +73,30 @@ def _real_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
             padded = padded * (axis.before + axis.length + axis.after)
         rooms = 4 * padded, 4 * padded
     elif (chosen := plan(problem, method, training)) is None:
-        return without_fft(problem, input, weight, bias, *options)
+        return without_fft(problem, input, options)
     else:
         rooms = chosen.input_spectra, chosen.weight_spectra
+        if not problem.on_gpu and rooms[0] > _MOST_KEPT_REALS:
+            rooms = 0, rooms[1]
     # Each operand's spectra serve the other's gradient.
     rooms = rooms[0] if training else 0, rooms[1] if input.requires_grad else 0
-    return conv(input, weight, bias, *options, training, *rooms)
+    return lambda *tensors: conv(*tensors, *options, training, *rooms)
 
 
-def _complex_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+def _has_fixed_sizes(input: Tensor, weight: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and isinstance(input.numel() + weight.numel(), int)
+
+
+def _complex_conv(
+    options: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor | None
+) -> Tensor:
     check_like("weight", weight, weight.shape, input)
     parts = torch.cat([input.real, input.imag])
     with sparing_parts(input):
         by_real, by_imag = (
-            _real_conv(parts, part, None, *options).unflatten(0, (2, input.shape[0]))
+            _real_route(parts, part, None, *options)(parts, part, None).unflatten(
+                0, (2, input.shape[0])
+            )
             for part in (weight.real, weight.imag)
         )
     output = torch.complex(by_real[0] - by_imag[1], by_real[1] + by_imag[0])
@@ -90,6 +109,32 @@ def _complex_conv(input: Tensor, weight: Tensor, bias: Tensor | None, *options: 
 def _autocast(tensor: Tensor) -> Tensor:
     dtype = autocast_dtype(tensor)
     return tensor if dtype is None else tensor.to(dtype)
+
+
+def _signature(input: Any, weight: Any, bias: Any, options: tuple[Any, ...]) -> Hashable:
+    """All that the checks and the choice of a route look at, or None for an unusual call."""
+    if torch.compiler.is_compiling() or any_autocast_enabled() or type(input) is not Tensor:
+        return None
+    if type(weight) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
+        return None
+    for option in options:  # by type, since 1.0 would pass for 1
+        if type(option) not in _SIMPLE and not (
+            type(option) is tuple and {*map(type, option)} == {int}
+        ):
+            return None
+    if not _has_fixed_sizes(input, weight):
+        return None
+    return (
+        (input.shape, input.dtype, input.device, input.requires_grad),
+        (
+            weight.shape,
+            weight.dtype,
+            weight.device,
+            weight.requires_grad and torch.is_grad_enabled(),
+        ),
+        None if bias is None else (bias.shape, bias.dtype, bias.device),
+        options,
+    )
 
 
 def fft_conv(
@@ -118,6 +163,9 @@ def fft_conv(
             those and `conv3d`'s direct kernels. By FFT a NaN, or the rounding error of a huge
             value, spreads over its whole tile.
     """
+    signature = _signature(input, weight, bias, (stride, padding, dilation, groups, method))
+    if signature and (known := _routes.get(signature)):
+        return known(input, weight, bias)
     check_tensor("fft_conv", "input", input)
     check_tensor("fft_conv", "weight", weight)
     if bias is not None:
@@ -133,7 +181,15 @@ def fft_conv(
     strides, dilations = _per_axis("stride", stride, rank), _per_axis("dilation", dilation, rank)
     ends = padding_ends(padding, weight.shape[2:], strides, dilations)
     options = strides, *ends, dilations, as_int("fft_conv", "groups", groups), method
-    convolve = _complex_conv if input.is_complex() else _real_conv
-    if input.dim() == rank + 1:
-        return convolve(_autocast(input)[None], _autocast(weight), bias, *options)[0]
-    return convolve(_autocast(input), _autocast(weight), bias, *options)
+    is_batch = input.dim() == rank + 2
+    input, weight = _autocast(input if is_batch else input[None]), _autocast(weight)
+    if input.is_complex():
+        route: Route = partial(_complex_conv, options)
+    else:
+        route = _real_route(input, weight, bias, *options)
+    if signature and is_batch:
+        if len(_routes) >= _MOST_ROUTES:
+            _routes.clear()
+        _routes[signature] = route
+    output = route(input, weight, bias)
+    return output if is_batch else output[0]

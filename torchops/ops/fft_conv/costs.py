@@ -12,17 +12,11 @@ import torch
 from torchops.ops.fft_conv.problem import Problem
 
 # By FFT on a CPU.
-CALL_NS, AXIS_NS = 220_000, 25_000
-FLOAT32_FACTOR, FLOAT64_FACTOR = 1.2, 1.9
-FFT_INFERENCE_SHARE = 0.8
-# These are per element of a tile.
-COPY_NS = 0.3  # to cut or paste it
-PASS_NS, OCTAVE_NS, LINE_NS = 0.35, 0.015, 2  # per axis, per doubling of it, and per line along it
-CACHED_LINE_OCTAVES, LONG_LINE_OCTAVE_NS = 12, 0.13  # per doubling past the cache
-CACHED_TILE_OCTAVES, LARGE_TILE_OCTAVE_NS = 16, 0.15
-ODD_FACTOR = 1.4  # for a size that is no power of two
-PRUNED_PASS_NS, PRUNED_TAP_NS = 0.1, 0.015
-SIGNAL_READ_NS, WEIGHT_READ_NS, MULTIPLICATION_NS = 0.3, 0.6, 0.02  # in the product
+CALL_NS, FFT_INFERENCE_SHARE, FLOAT64_FACTOR = 180_000, 0.8, 2
+TILE_NS, LINE_NS = 25, 1  # to cut or paste a tile, and each line along its last axis
+# These are per real of a spectrum.
+OCTAVE_NS, CACHED_OCTAVES, LARGE_OCTAVE_NS = 0.027, 15, 0.06  # per doubling, and past the cache
+SIGNAL_READ_NS, WEIGHT_READ_NS, MULTIPLICATION_NS = 0.1, 0.12, 0.043  # in the product
 
 # By conv3d's direct kernels. The costs are per call, per vector of products, per such vector as if
 # no lane were idle, per element read or written, and per weight.
@@ -36,7 +30,7 @@ NATIVE_LANES = 16
 MOST_UNFOLDED_INPUTS = 20480  # elements, over which a lone float32 item goes to oneDNN
 UNFOLD_CALL_NS, UNFOLD_GROUP_NS, UNFOLD_OUTPUT_NS = 30_000, 7_000, 0.4
 CACHED_MATRIX_ELEMENTS, UNFOLD_IN_CACHE_NS, UNFOLD_IN_MEMORY_NS = 4e6, 0.35, 1.8
-UNFOLD_INFERENCE_SHARE = 0.7
+UNFOLD_MULTIPLICATION_NS, UNFOLD_INFERENCE_SHARE = 0.02, 0.7
 # oneDNN. Its unrolled kernels take rows of so many taps, or going forward of so much padding.
 MOST_UNROLLED_TAPS, MOST_UNROLLED_PADDING, BLOCK_CHANNELS = 14, 6, 16
 DEPTHWISE_CALL_NS, DEPTHWISE_ELEMENT_NS = 100_000, 0.2
@@ -53,27 +47,6 @@ CUDNN_CALL_NS, CUDNN_DENSE_NS, CUDNN_DEPTHWISE_NS = 40_000, 2e-5, 6e-4  # per mu
 CUDNN_BLOCK_INPUTS, CUDNN_BLOCK_OUTPUTS = 8, 64
 
 
-def _transform(sizes: Sequence[int]) -> float:
-    cost = COPY_NS
-    cost += LARGE_TILE_OCTAVE_NS * max(math.log2(math.prod(sizes)) - CACHED_TILE_OCTAVES, 0)
-    for size in sizes:
-        octaves = math.log2(size)
-        along = PASS_NS + OCTAVE_NS * octaves + LINE_NS / size
-        along += LONG_LINE_OCTAVE_NS * max(octaves - CACHED_LINE_OCTAVES, 0)
-        cost += along * (1 if size.bit_count() == 1 else ODD_FACTOR)
-    return cost
-
-
-def _weight_transform(problem: Problem, sizes: Sequence[int]) -> float:
-    if not problem.is_pruned:
-        return _transform(sizes)
-    cost, share = 0.0, 1.0  # of the tile that is still to be transformed
-    for axis, size in zip(problem.axes[:-1], sizes, strict=False):
-        cost += share * (PRUNED_PASS_NS + PRUNED_TAP_NS * axis.kernel)
-        share *= axis.kernel / size
-    return cost + share * _transform(sizes[-1:])
-
-
 def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
     rows, pairs = problem.rows(sizes), problem.inputs * problem.outputs
     signals, is_double = rows * (problem.inputs + problem.outputs), problem.dtype == torch.float64
@@ -82,14 +55,19 @@ def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
         per_element = (signals + pairs) * (3 + len(sizes)) * GPU_CROSSING_NS
         per_element += 2 * rows * pairs * GPU_MULTIPLICATION_NS
         return GPU_FFT_CALL_NS + (1 + is_double) * problem.groups * math.prod(sizes) * per_element
-    per_element = (
-        signals * (_transform(sizes) + SIGNAL_READ_NS)
-        + pairs * (_weight_transform(problem, sizes) + WEIGHT_READ_NS)
-        + MULTIPLICATION_NS * rows * pairs
+    length, weight_lines = (
+        2 * problem.frequencies(sizes),
+        math.prod(a.kernel for a in problem.axes[:-1]),
     )
-    volume = math.prod(sizes[:-1]) * (sizes[-1] + 2)
-    factor = FLOAT64_FACTOR if is_double else FLOAT32_FACTOR
-    return CALL_NS + AXIS_NS * len(sizes) + factor * problem.groups * volume * per_element
+    octaves = math.log2(length)
+    transform = OCTAVE_NS * octaves + LARGE_OCTAVE_NS * max(octaves - CACHED_OCTAVES, 0)
+    per_real = signals * (transform + SIGNAL_READ_NS) + pairs * (transform + WEIGHT_READ_NS)
+    per_real += MULTIPLICATION_NS * rows * pairs
+    copies = (signals + pairs) * TILE_NS
+    copies += (signals * math.prod(sizes[:-1]) + pairs * weight_lines) * LINE_NS
+    return CALL_NS + problem.groups * (
+        copies + length * per_real * (FLOAT64_FACTOR if is_double else 1)
+    )
 
 
 def natively(problem: Problem, training: bool) -> float:
@@ -132,7 +110,7 @@ def directly(problem: Problem, training: bool) -> float:
     if dtype == torch.float64 or (dtype == torch.float32 and lone and slim):
         unfolded = taps * inputs * dtype.itemsize / 4
         cached = unfolded < CACHED_MATRIX_ELEMENTS * groups
-        per_element = MULTIPLICATION_NS * outputs
+        per_element = UNFOLD_MULTIPLICATION_NS * outputs
         per_element += UNFOLD_IN_CACHE_NS if cached else UNFOLD_IN_MEMORY_NS
         work = unfolded * per_element + UNFOLD_OUTPUT_NS * written * outputs
         share = 1 if training else UNFOLD_INFERENCE_SHARE

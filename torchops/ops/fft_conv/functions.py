@@ -1,10 +1,11 @@
 """The raw op behind `fft_conv`, and its derivatives.
 
 It is one opaque op, planned when it runs, so a compiled graph serves every size. The op is written
-in Python because its transforms are ``torch.fft``'s; its copies and products are native.
+in Python, round native transforms and products. On a GPU the transforms are ``torch.fft``'s.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, get_args
 
 import torch
@@ -25,6 +26,7 @@ from torchops.ops.fft_conv.transforms import new_empty
 from torchops.ops.fft_product import bilinear_tangent
 
 Method = Literal["auto", "fft", "direct"]
+Route = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # takes input, weight and bias
 METHODS = get_args(Method)
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
@@ -108,21 +110,20 @@ def evenly_padded(input: Tensor, before: Sequence[int], after: Sequence[int]) ->
     return F.pad(input, excess), even
 
 
-def direct(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+def direct(options: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     stride, before, after, dilation, groups = options[:5]
     padded, padding = evenly_padded(input, before, after)
     return _CONVOLUTIONS[len(stride) - 1](padded, weight, bias, stride, padding, dilation, groups)
 
 
-def _is_native(problem: Problem, input: Tensor, method: str) -> bool:
-    return method == "auto" and input.is_cpu and suits_native(problem)
+def _is_native(problem: Problem, input: Tensor, options: Sequence[Any]) -> bool:
+    return options[5] == "auto" and input.is_cpu and suits_native(problem)
 
 
-def without_fft(
-    problem: Problem, input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
-) -> Tensor:
-    convolve = native.forward if _is_native(problem, input, options[5]) else direct
-    return convolve(input, weight, bias, *options)
+def without_fft(problem: Problem, input: Tensor, options: Sequence[Any]) -> Route:
+    if _is_native(problem, input, options):
+        return partial(native.forward, native.layer_of(options))
+    return partial(direct, options)
 
 
 def _direct_backward(
@@ -161,7 +162,7 @@ def _convolve(
 ) -> Tensor:
     problem = checked_problem(input, weight, bias, *options)
     if (chosen := plan(problem, *options[5:7])) is None:
-        return without_fft(problem, input, weight, bias, *options).contiguous()
+        return without_fft(problem, input, options)(input, weight, bias).contiguous()
     wide = _wide(input.dtype)
     engine = _engine(problem, chosen, saved, options[7:], filled=False)
     shift = None if bias is None else bias.to(wide).contiguous()
@@ -180,7 +181,7 @@ def _gradients(
     problem = checked_problem(input, weight, None, *options)
     check_like("grad", grad, _output_shape(problem), input)
     if (chosen := plan(problem, *options[5:7])) is None:
-        backward = native.backward if _is_native(problem, input, options[5]) else _direct_backward
+        backward = native.backward if _is_native(problem, input, options) else _direct_backward
         return tuple(backward(grad, input, weight, wanted, *options))
     wide = _wide(input.dtype)
     saved = None if saved is None else saved.contiguous()
@@ -248,7 +249,7 @@ class FFTConv(NativeFunction):
             found = _conv_backward(grad, input, weight, saved, *wanted, *ctx.options)
             grads[:2] = (one if want else None for one, want in zip(found, wanted, strict=True))
         if ctx.needs_input_grad[2]:
-            grads[2] = grad.sum((0, *range(2, grad.dim())))
+            grads[2] = native.bias_gradient(grad)
         return tuple(grads)
 
     @staticmethod

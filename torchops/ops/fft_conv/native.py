@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchops._operands import is_channels_last
 from torchops.ops.conv3d import ALGORITHMS
-from torchops.ops.conv3d_functions import convolution, input_gradient, weight_gradient
+from torchops.ops.conv3d_functions import channel_sums, convolution, input_gradient, weight_gradient
 
 _DIRECT = ALGORITHMS.index("direct")
 _NEW_AXES = {3: (slice(None), slice(None), None, None), 4: (slice(None), slice(None), None)}
@@ -21,25 +21,25 @@ def _with_rank(rank: int, volume: Tensor) -> Tensor:
     return volume if rank == 3 else volume.squeeze((2, 3)[: 3 - rank])
 
 
-def _layer(*options: Any) -> tuple[Any, ...]:
+def layer_of(options: Sequence[Any]) -> tuple[Any, ...]:
     stride, before, after, dilation, groups = options[:5]
     ones, zeros = [1] * (3 - len(stride)), [0] * (3 - len(stride))
     padding = [*zeros, *before, *zeros, *after]
     return [*ones, *stride], padding, [*ones, *dilation], groups, _DIRECT
 
 
-def forward(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+def forward(layer: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """The result is channels-last where PyTorch's would be."""
     rank, volume, kernel = input.dim() - 2, _volume(input), _volume(weight)
     last = rank > 1 and (is_channels_last(volume) or is_channels_last(kernel))
-    return _with_rank(rank, convolution(volume, kernel, bias, *_layer(*options), last))
+    return _with_rank(rank, convolution(volume, kernel, bias, *layer, last))
 
 
 def backward(
     grad: Tensor, input: Tensor, weight: Tensor, wanted: Sequence[bool], *options: Any
 ) -> Sequence[Tensor]:
     """A gradient that is not wanted is empty."""
-    rank, layer = input.dim() - 2, (*_layer(*options), False)
+    rank, layer = input.dim() - 2, (*layer_of(options), False)
     grads = [grad.new_empty(0), grad.new_empty(0)]
     grad, input, weight = map(_volume, (grad, input, weight))
     if wanted[0]:
@@ -47,3 +47,8 @@ def backward(
     if wanted[1]:
         grads[1] = _with_rank(rank, weight_gradient(input, grad, list(weight.shape), *layer))
     return [found.contiguous() for found in grads]
+
+
+def bias_gradient(grad: Tensor) -> Tensor:
+    """On a CPU, PyTorch's sum would depend on the threads."""
+    return channel_sums(_volume(grad)) if grad.is_cpu else grad.sum((0, *range(2, grad.dim())))

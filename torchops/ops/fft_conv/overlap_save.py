@@ -3,9 +3,9 @@
 With X, W and G the spectra of an input tile, the kernel, and a zero-padded tile of the output's
 gradient, and the products taken over channels at each frequency:
 
-    output tile   = irfft(X W^H), less the end that wrapped around
-    input's grad  = irfft(G W), with overlapping tiles added
-    weight's grad = irfft(sum over tiles of G^H X)
+    output tile   = inverse(X W^H), less the end that wrapped around
+    input's grad  = inverse(G W), with overlapping tiles added
+    weight's grad = inverse(sum over tiles of G^H X)
 
 So the backward pass transforms only the gradient, and that once.
 """
@@ -19,28 +19,20 @@ from torch import Tensor
 from torchops._native import ops
 from torchops.ops.fft_conv.planning import Plan
 from torchops.ops.fft_conv.problem import Problem
-from torchops.ops.fft_conv.transforms import PrunedTransform, Transform, multiply_into, new_empty
+from torchops.ops.fft_conv.transforms import TorchTransform, Transform, new_empty, ranges
 
-_cut, _paste = ops._cut_tiles.default, ops._paste_tiles.default
-
-
-def _ranges(count: int, step: int) -> Iterator[slice]:
-    return (slice(first, min(first + step, count)) for first in range(0, count, step))
+multiply_into = ops._fft_product_into.default
 
 
 def _scaled(part: slice, factor: int) -> slice:
     return slice(part.start * factor, part.stop * factor)
 
 
-def _complex(reals: Tensor) -> Tensor:
-    return torch.view_as_complex(reals.view(-1, 2))
-
-
 class Store:
     """Keeps spectra for the backward pass, which asks for them in the same order."""
 
     def __init__(self, memory: Tensor, filled: bool) -> None:
-        self.rest, self.filled = _complex(memory), filled
+        self.rest, self.filled = torch.view_as_complex(memory.view(-1, 2)), filled
 
     def take(self, count: int, frequencies: int) -> Tensor:
         taken, self.rest = self.rest[: count * frequencies], self.rest[count * frequencies :]
@@ -48,10 +40,9 @@ class Store:
 
 
 class Side(NamedTuple):
-    """How the input, the weight or the output is cut into tiles and transformed."""
+    """How the input, the weight or the output is cut into tiles."""
 
     grid: list[int]
-    transform: Transform
     store: Store | None = None
 
 
@@ -62,13 +53,9 @@ class OverlapSave:
         self, problem: Problem, plan: Plan, inputs: Store | None, weights: Store | None
     ) -> None:
         self.problem, self.plan = problem, plan
-        plain = of_weight = Transform(plan.sizes)
-        if plan.pruned:
-            of_weight = PrunedTransform(plan.sizes, problem.axes)
-        self.input = Side(plan.input_grid, plain, inputs)
-        self.weight = Side(plan.weight_grid, of_weight, weights)
-        self.output = Side(plan.output_grid, plain)
-        self.piece = plan.tiles_per_piece
+        self.transform = (TorchTransform if problem.by_torch_fft else Transform)(plan)
+        self.input, self.weight = Side(plan.input_grid, inputs), Side(plan.weight_grid, weights)
+        self.output = Side(plan.output_grid)
 
     def forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         problem, plan = self.problem, self.plan
@@ -77,7 +64,7 @@ class OverlapSave:
         for ins, outs, count in self._group_steps():
             w = self._weight_spectra(weight[outs])
             shift = None if bias is None else bias[outs]
-            for rows in _ranges(plan.rows, plan.rows_per_step):
+            for rows in ranges(plan.rows, plan.rows_per_step):
                 x = self._spectra(input[:, ins], self.input, rows)
                 y = self._new_spectra(w, rows, outs)
                 factors = self._by_row(x, count, rows), self._by_group(w, count).mT
@@ -101,7 +88,7 @@ class OverlapSave:
             kernels = slice(0, outs.stop - outs.start)
             w = self._weight_spectra(weight[outs]) if for_input else None
             sums = None
-            for rows in _ranges(plan.rows, plan.rows_per_step):
+            for rows in ranges(plan.rows, plan.rows_per_step):
                 g = self._by_row(self._spectra(grad[:, outs], self.output, rows), count, rows)
                 if for_weight:
                     x = self._spectra(input[:, ins], self.input, rows)
@@ -123,7 +110,7 @@ class OverlapSave:
     def _group_steps(self) -> Iterator[tuple[slice, slice, int]]:
         """The input channels, output channels and number of each step's groups."""
         problem = self.problem
-        for groups in _ranges(problem.groups, self.plan.groups_per_step):
+        for groups in ranges(problem.groups, self.plan.groups_per_step):
             count = groups.stop - groups.start
             yield _scaled(groups, problem.inputs), _scaled(groups, problem.outputs), count
 
@@ -145,20 +132,11 @@ class OverlapSave:
         return self._spectra(weight, self.weight, slice(0, len(weight)))
 
     def _spectra(self, signal: Tensor, side: Side, rows: slice) -> Tensor:
-        tiles, frequencies = _scaled(rows, signal.shape[1]), self.plan.frequencies
-        count = tiles.stop - tiles.start
-        if side.store:
-            spectra = side.store.take(count, frequencies)
-            if side.store.filled:
-                return spectra
-        elif count <= self.piece:
-            return side.transform.forward(_cut(signal, side.grid, tiles.start, count), None)
-        else:
-            spectra = _complex(new_empty(signal, [2 * count * frequencies])).view(count, -1)
-        for piece in _ranges(count, self.piece):
-            cut = _cut(signal, side.grid, tiles.start + piece.start, piece.stop - piece.start)
-            side.transform.forward(cut, spectra[piece])
-        return spectra
+        tiles, store = _scaled(rows, signal.shape[1]), side.store
+        if store is None:
+            return self.transform.forward(signal, side.grid, tiles, None)
+        kept = store.take(tiles.stop - tiles.start, self.plan.frequencies)
+        return kept if store.filled else self.transform.forward(signal, side.grid, tiles, kept)
 
     def _restore(
         self,
@@ -169,6 +147,4 @@ class OverlapSave:
         bias: Tensor | None = None,
         add: bool = False,
     ) -> None:
-        for piece in _ranges(len(spectra), self.piece):
-            tiles = side.transform.inverse(spectra[piece])
-            _paste(signal, tiles, bias, side.grid, rows.start * signal.shape[1] + piece.start, add)
+        self.transform.inverse(signal, spectra, bias, side.grid, rows.start * signal.shape[1], add)

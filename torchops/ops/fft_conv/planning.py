@@ -12,10 +12,11 @@ import torch
 from torch.backends.cpu import get_cpu_capability
 
 from torchops.ops.fft_conv import costs
-from torchops.ops.fft_conv.problem import Axis, Problem
+from torchops.ops.fft_conv.problem import ODD_PARTS, Axis, Problem
 
-# Tiles are transformed about this many elements at a time, which keeps them in cache.
-PIECE = 1 << 19
+# A step has about this many elements of tiles, which keeps them in cache. It must not depend on the
+# threads: it decides the order of sums, and of the spectra that the backward pass finds.
+PIECE = 1 << 21
 # On a GPU every piece costs launches, so pieces only bound the memory.
 GPU_PIECE = 1 << 26
 # Where PyTorch's convolution overtakes our direct kernels.
@@ -30,7 +31,6 @@ class Plan:
     cost: float
     sizes: tuple[int, ...]  # of a tile
     frequencies: int
-    pruned: bool  # the weight goes through a PrunedTransform
     tiles_per_piece: int
     rows: int
     rows_per_step: int
@@ -47,19 +47,22 @@ class Plan:
 @lru_cache(maxsize=64)
 def _smooth_sizes(bits: int) -> list[int]:
     """Up to 2^bits: 1, and the even numbers with few prime factors but 2, all of them small."""
-    odd_parts = 1, 3, 5, 7, 9, 15, 25, 27, 45
-    sizes = (odd << shift for odd in odd_parts for shift in range(1, bits + 1))
+    sizes = (odd << shift for odd in (*ODD_PARTS, 7) for shift in range(1, bits + 1))
     return [1, *sorted(size for size in sizes if size <= 1 << bits)]
 
 
-def _candidates(axis: Axis) -> list[int]:
-    """The least size for each number of tiles, and the powers of two."""
+def _candidates(axis: Axis, must_be_smooth: bool) -> list[int]:
+    """The least size for some numbers of tiles, and the powers of two."""
     found, tiles = [], 0
     for size in _smooth_sizes((axis.whole - 1).bit_length()):
         if size >= axis.reach and (axis.tiles(size) != tiles or size.bit_count() == 1):
             found.append(size)
             tiles = axis.tiles(size)
-    return found
+    if must_be_smooth:
+        return found
+    counts = {2, 3, 4, *map(axis.tiles, found)} - {1}
+    tight = (axis.reach + (axis.outputs - 1) // count * axis.stride for count in counts)
+    return [*sorted({size for size in tight if size < axis.whole}), axis.whole]
 
 
 def _even_step(count: int, limit: int) -> int:
@@ -69,17 +72,14 @@ def _even_step(count: int, limit: int) -> int:
 
 def _plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
     input_grid, weight_grid, output_grid = [], [], []
-    for d, (axis, size) in enumerate(zip(problem.axes, sizes, strict=True)):
+    for axis, size in zip(problem.axes, sizes, strict=True):
         tiles, outputs = axis.tiles(size), axis.outputs_per_tile(size)
         input_grid += [size, tiles, outputs * axis.stride, axis.before, size, 1]
-        if problem.is_pruned and d + 1 < len(sizes):
-            weight_grid += [axis.kernel, 1, 0, 0, axis.kernel, 1]
-        else:
-            weight_grid += [size, 1, 0, 0, axis.kernel, axis.dilation]
+        weight_grid += [size, 1, 0, 0, axis.kernel, axis.dilation]
         output_grid += [size, tiles, outputs, 0, outputs, axis.stride]
     rows, pairs = problem.rows(sizes), problem.inputs * problem.outputs
-    frequencies = math.prod(sizes[:-1]) * (sizes[-1] // 2 + 1)
-    fitting = (GPU_PIECE if problem.on_gpu else PIECE) // math.prod(sizes)
+    frequencies = problem.frequencies(sizes)
+    fitting = GPU_PIECE // math.prod(sizes) if problem.on_gpu else PIECE // (2 * frequencies)
     widest = max(problem.inputs, problem.outputs)
     # Every step reads all its weights, so it takes enough rows to make that worthwhile.
     least_rows = min(problem.inputs, problem.outputs, 32)
@@ -87,7 +87,6 @@ def _plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
         cost=costs.by_fft(problem, sizes),
         sizes=tuple(sizes),
         frequencies=frequencies,
-        pruned=problem.is_pruned,
         tiles_per_piece=max(fitting, 1),
         rows=rows,
         rows_per_step=_even_step(rows, max(fitting // widest, least_rows)),
@@ -102,7 +101,7 @@ def _plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
 
 def _cheapest_sizes(problem: Problem) -> list[int]:
     """Starts from one tile, and improves one axis at a time until none can be."""
-    choices = [_candidates(axis) for axis in problem.axes]
+    choices = [_candidates(axis, problem.by_torch_fft) for axis in problem.axes]
     sizes, before = [choice[-1] for choice in choices], None
     while sizes != before:
         before = list(sizes)
@@ -125,7 +124,8 @@ def suits_native(problem: Problem) -> bool:
         # with AVX-512 multiplies bfloat16 in pairs.
         small = len(axes) > 1 and axes[-1].outputs <= MOST_SMALL_WIDTH
         paired = dtype == torch.bfloat16 and get_cpu_capability() == "AVX512"
-        if paired or (small and dtype == torch.float32):
+        blocked = groups == 1 or outputs % LEAST_BLOCKED_OUTPUTS == 0
+        if paired or (small and blocked and dtype == torch.float32):
             return False
     # Our kernels pack each weight, and their input gradient takes every tap at every position.
     written = math.prod(axis.outputs for axis in axes)

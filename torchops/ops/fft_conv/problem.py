@@ -2,9 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
+
+# Of the sizes that transforms are quick on.
+ODD_PARTS = 1, 3, 5, 9, 15, 25, 27, 45
+
+
+@lru_cache(maxsize=4096)
+def transform_length(elements: int) -> int:
+    """The least that holds them and that csrc/ops/fft_conv takes: 32 times such a size."""
+    return min(32 * odd << ((elements - 1) // (32 * odd)).bit_length() for odd in ODD_PARTS)
 
 
 class Axis(NamedTuple):
@@ -53,7 +63,11 @@ class Problem(NamedTuple):
         return self.batch * math.prod(map(Axis.tiles, self.axes, sizes))
 
     @property
-    def is_pruned(self) -> bool:
-        """Whether the weight is short enough to be transformed by sums over its taps."""
-        short = all(axis.kernel <= 64 for axis in self.axes[:-1])
-        return short and len(self.axes) > 1 and not self.on_gpu
+    def by_torch_fft(self) -> bool:
+        """Or else by our own transform, which reads a tile of any sizes as one row."""
+        return self.on_gpu
+
+    def frequencies(self, sizes: Sequence[int]) -> int:
+        if self.by_torch_fft:
+            return math.prod(sizes[:-1]) * (sizes[-1] // 2 + 1)
+        return transform_length(math.prod(sizes)) // 2

@@ -1,80 +1,69 @@
-"""Tiles (count, *sizes) to spectra (count, frequencies), and back."""
+"""From a range of a signal's tiles to their spectra (count, frequencies), and back."""
 
-import math
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from torchops._native import ops
-from torchops.ops.fft_conv.problem import Axis
+from torchops.ops.fft_conv.planning import Plan
 
 new_empty = ops._new_empty.default
-multiply_into = ops._fft_product_into.default
-_hartley = ops._hartley.default
+_cut_spectra, _cut_tiles = ops._cut_spectra.default, ops._cut_tiles.default
+
+
+def ranges(count: int, step: int) -> Iterator[slice]:
+    return (slice(first, min(first + step, count)) for first in range(0, count, step))
 
 
 class Transform:
-    def __init__(self, sizes: Sequence[int]) -> None:
-        self.sizes, self.dims = sizes, tuple(range(1, len(sizes) + 1))
+    """The CPU's, which copies and transforms each tile while that is in cache."""
 
-    def forward(self, tiles: Tensor, spectra: Tensor | None) -> Tensor:
-        """Into `spectra`, if that is given."""
-        found = torch.fft.rfftn(tiles, dim=self.dims).flatten(1)
-        return found if spectra is None else spectra.copy_(found)
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
 
-    def inverse(self, spectra: Tensor) -> Tensor:
-        shaped = spectra.view(len(spectra), *self.sizes[:-1], -1)
-        if len(self.sizes) == 1 or not spectra.is_cpu:
-            return torch.fft.irfftn(shaped, self.sizes, self.dims)
-        # On the CPU irfftn transposes its data twice, and rfftn never. The Hartley transform is its
-        # own inverse, and follows from a spectrum in one pass.
-        once = _hartley(torch.view_as_real(shaped), self.sizes[-1], 1 / math.prod(self.sizes))
-        return _hartley(torch.view_as_real(torch.fft.rfftn(once, dim=self.dims)), self.sizes[-1], 1)
+    def forward(self, signal: Tensor, grid: list[int], tiles: slice, out: Tensor | None) -> Tensor:
+        spectra = self._room(signal, tiles) if out is None else out
+        _cut_spectra(spectra, signal, grid, tiles.start)
+        return spectra
 
+    inverse = staticmethod(ops._paste_spectra.default)
 
-@lru_cache(maxsize=64)
-def _bases(
-    size: int, taps: int, dilation: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor]:
-    """The spectra of a kernel's unit impulses as (size, taps), and the way back as (taps, size)."""
-    impulses = torch.zeros(taps, size, dtype=torch.float64, device=device)
-    impulses[:, ::dilation].diagonal().fill_(1)
-    spectra = torch.fft.fft(impulses)
-    return spectra.T.to(dtype).contiguous(), (spectra.conj() / size).to(dtype)
+    def _room(self, signal: Tensor, tiles: slice) -> Tensor:
+        shape = [tiles.stop - tiles.start, self.plan.frequencies, 2]
+        return torch.view_as_complex(new_empty(signal, shape))
 
 
-class PrunedTransform(Transform):
-    """For kernels that are mostly padding. Their tiles are padded on the last axis only; along each
-    other axis, a few taps times their spectra cost less than a transform of all those zeros."""
+class TorchTransform(Transform):
+    """``torch.fft`` between native copies, on a bounded number of tiles at a time."""
 
-    def __init__(self, sizes: Sequence[int], axes: Sequence[Axis]) -> None:
-        super().__init__(sizes)
-        self.taps = [axis.kernel for axis in axes[:-1]]
-        self.dilations = [axis.dilation for axis in axes[:-1]]
-
-    def _bases(self, d: int, like: Tensor) -> tuple[Tensor, Tensor]:
-        return _bases(self.sizes[d], self.taps[d], self.dilations[d], like.dtype, like.device)
-
-    def forward(self, tiles: Tensor, spectra: Tensor | None) -> Tensor:
-        count, found = len(tiles), torch.fft.rfft(tiles)
-        for d in reversed(range(len(self.taps))):
-            found = self._along(
-                d, self._bases(d, found)[0], found, count, spectra if d == 0 else None
+    def forward(self, signal: Tensor, grid: list[int], tiles: slice, out: Tensor | None) -> Tensor:
+        count, dims = tiles.stop - tiles.start, self._dims()
+        if out is None and count <= self.plan.tiles_per_piece:
+            return torch.fft.rfftn(_cut_tiles(signal, grid, tiles.start, count), dim=dims).flatten(
+                1
             )
-        return found.view(count, -1)
+        spectra = self._room(signal, tiles) if out is None else out
+        for piece in ranges(count, self.plan.tiles_per_piece):
+            cut = _cut_tiles(signal, grid, tiles.start + piece.start, piece.stop - piece.start)
+            spectra[piece] = torch.fft.rfftn(cut, dim=dims).flatten(1)
+        return spectra
 
-    def inverse(self, spectra: Tensor) -> Tensor:
-        count = len(spectra)
-        for d in range(len(self.taps)):
-            spectra = self._along(d, self._bases(d, spectra)[1], spectra, count, None)
-        return torch.fft.irfft(spectra.view(count, *self.taps, -1), self.sizes[-1])
+    def inverse(
+        self,
+        signal: Tensor,
+        spectra: Tensor,
+        bias: Tensor | None,
+        grid: list[int],
+        first: int,
+        add: bool,
+    ) -> None:
+        sizes = self.plan.sizes
+        for piece in ranges(len(spectra), self.plan.tiles_per_piece):
+            tiles = torch.fft.irfftn(
+                spectra[piece].unflatten(1, (*sizes[:-1], -1)), sizes, self._dims()
+            )
+            ops._paste_tiles.default(signal, tiles, bias, grid, first + piece.start, add)
 
-    def _along(self, d: int, basis: Tensor, data: Tensor, count: int, out: Tensor | None) -> Tensor:
-        """Applies `basis` to axis d, while the axes before it hold taps."""
-        data = data.reshape(count * math.prod(self.taps[:d]), basis.shape[1], -1)
-        shape = [len(data), len(basis), data.shape[2]]
-        out = new_empty(data, shape) if out is None else out.view(shape)
-        multiply_into(out, basis, data, False, False, False)
-        return out
+    def _dims(self) -> list[int]:
+        return list(range(1, len(self.plan.sizes) + 1))

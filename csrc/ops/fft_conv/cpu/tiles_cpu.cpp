@@ -1,17 +1,12 @@
 #include <algorithm>
 
-#include "cpu/threads.h"
-#include "cpu/vec.h"
+#include "ops/fft_conv/cpu/transform.h"
 #include "ops/fft_conv/fft_conv.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
-constexpr int64_t kGrain = 1 << 14;  // elements
-
-int64_t tile_volume(const Tiling& tiling) {
-  return tiling.axes[0].size * tiling.axes[1].size * tiling.axes[2].size;
-}
+constexpr int64_t kGrain = 1 << 13;  // elements
 
 // The box of elements that one tile shares with its signal.
 struct Overlap {
@@ -36,11 +31,10 @@ struct Overlap {
       rest /= axis.tiles;
     }
     batch = rest;
-    in_tile += index * pitch;
     in_signal += batch * tiling.batch_stride + channel * tiling.channel_stride;
   }
 
-  // Calls visit(offset in the tiles, offset in the signal) at the start of each row.
+  // Calls visit(offset in the tile, offset in the signal) at the start of each row.
   template <class Visit>
   void for_each_row(const Tiling& tiling, Visit visit) const {
     for (int64_t i = 0; i < counts[0]; ++i) {
@@ -56,60 +50,84 @@ struct Overlap {
 template <class T>
 TORCHOPS_INLINE void move_row(const T* source, int64_t source_stride, int64_t count, T bias,
                               bool add, T* target, int64_t target_stride) {
+  int64_t j = 0;
   if (source_stride == 1 && target_stride == 1) {
-    for (int64_t j = 0; j < count; j += kLanes<T>) {
-      const Vec<T> value = load_first(source + j, count - j) + bias;
-      store_first(target + j, add ? value + load_first(target + j, count - j) : value, count - j);
+    for (; j + kLanes<T> <= count; j += kLanes<T>) {
+      const Vec<T> value = load(source + j) + bias;
+      store(target + j, add ? value + load(target + j) : value);
     }
-    return;
   }
-  for (int64_t j = 0; j < count; ++j) {
+  for (; j < count; ++j) {
     const T value = source[j * source_stride] + bias;
     target[j * target_stride] = add ? value + target[j * target_stride] : value;
   }
 }
 
+template <class T>
+void cut_tile(const Tiling& tiling, const Overlap& box, const T* signal, int64_t length, T* tile) {
+  const bool is_one_run = box.counts[0] * box.counts[1] == 1 && box.tile_strides[2] == 1;
+  std::fill(tile, tile + (is_one_run ? box.in_tile : length), T{});
+  if (is_one_run) std::fill(tile + box.in_tile + box.counts[2], tile + length, T{});
+  box.for_each_row(tiling, [&](int64_t in_tile, int64_t in_signal) {
+    move_row(signal + in_signal, tiling.axes[2].stride, box.counts[2], T{}, false, tile + in_tile,
+             box.tile_strides[2]);
+  });
+}
+
+template <class T>
+void paste_tile(const Tiling& tiling, const Overlap& box, const T* tile, const T* bias, bool add,
+                T* signal) {
+  const T shift = bias ? bias[box.channel] : 0;
+  box.for_each_row(tiling, [&](int64_t in_tile, int64_t in_signal) {
+    move_row(tile + in_tile, box.tile_strides[2], box.counts[2], shift, add, signal + in_signal,
+             tiling.axes[2].stride);
+  });
+}
+
+// Calls body(index, room for a tile).
+template <class T, class Body>
+void for_each_tile(const Tiling& tiling, int64_t length, Body body) {
+  cpu::parallel_for(tiling.count, ceil_div(kGrain, length), [&](int64_t begin, int64_t end) {
+    const cpu::Buffer<T> tile(length);
+    for (int64_t index = begin; index < end; ++index) body(index, tile.data());
+  });
+}
+
 }  // namespace
 
 template <class T>
-void cut_tiles(const Tiling& tiling, const T* signal, T* tiles) {
-  const int64_t volume = tile_volume(tiling);
-  cpu::parallel_for(tiling.count, ceil_div(kGrain, volume), [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const Overlap box(tiling, index);
-      if (box.counts[0] * box.counts[1] * box.counts[2] < volume) {
-        std::fill_n(tiles + index * volume, volume, T{0});
-      }
-      box.for_each_row(tiling, [&](int64_t in_tile, int64_t in_signal) {
-        move_row(signal + in_signal, tiling.axes[2].stride, box.counts[2], T{0}, false,
-                 tiles + in_tile, box.tile_strides[2]);
-      });
-    }
+void cut_spectra(const Tiling& tiling, int64_t length, const T* signal, T* spectra) {
+  const auto transform = Transform<T>::of(length);
+  for_each_tile<T>(tiling, length, [&](int64_t index, T* tile) {
+    cut_tile(tiling, {tiling, index}, signal, length, tile);
+    transform->forward(tile, spectra + index * length);
   });
 }
 
 template <class T>
-void paste_tiles(const Tiling& tiling, const T* tiles, const T* bias, bool add, T* signal) {
-  const int64_t threads = cpu::threads_for(tiling.count * tile_volume(tiling), kGrain);
-  cpu::parallel_tasks(threads, threads, [&](int64_t thread) {
-    // Tiles that add may overlap, so all those of one signal go to one thread, in order.
-    const auto share =
-        add ? cpu::Range{0, tiling.count} : cpu::split(tiling.count, threads, thread);
-    for (int64_t index = share.begin; index < share.end; ++index) {
-      const Overlap box(tiling, index);
-      if (add && (box.batch * tiling.channels + box.channel) % threads != thread) continue;
-      const T shift = bias ? bias[box.channel] : 0;
-      box.for_each_row(tiling, [&](int64_t in_tile, int64_t in_signal) {
-        move_row(tiles + in_tile, box.tile_strides[2], box.counts[2], shift, add,
-                 signal + in_signal, tiling.axes[2].stride);
-      });
+void paste_spectra(const Tiling& tiling, int64_t length, const T* spectra, const T* bias, bool add,
+                   T* signal) {
+  const auto transform = Transform<T>::of(length);
+  const cpu::Buffer<T> waiting(add ? tiling.count * length : 0);
+  for_each_tile<T>(tiling, length, [&](int64_t index, T* tile) {
+    transform->inverse(spectra + index * length, add ? &waiting[index * length] : tile);
+    if (!add) paste_tile(tiling, {tiling, index}, tile, bias, false, signal);
+  });
+  if (!add) return;
+  // Tiles that add may overlap, so all those of one channel go to one thread, in order.
+  const int64_t channels = std::min(tiling.channels, tiling.count);
+  const int64_t threads = cpu::threads_for(tiling.count * length, 4 * kGrain);
+  cpu::parallel_tasks(channels, threads, [&](int64_t first) {
+    for (int64_t index = first; index < tiling.count; index += channels) {
+      paste_tile(tiling, {tiling, index}, &waiting[index * length], bias, true, signal);
     }
   });
 }
 
-template void cut_tiles(const Tiling&, const float*, float*);
-template void cut_tiles(const Tiling&, const double*, double*);
-template void paste_tiles(const Tiling&, const float*, const float*, bool, float*);
-template void paste_tiles(const Tiling&, const double*, const double*, bool, double*);
+#define TORCHOPS_INSTANTIATE(T)                                    \
+  template void cut_spectra(const Tiling&, int64_t, const T*, T*); \
+  template void paste_spectra(const Tiling&, int64_t, const T*, const T*, bool, T*);
+TORCHOPS_INSTANTIATE(float)
+TORCHOPS_INSTANTIATE(double)
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -5,7 +5,7 @@
 
 namespace torchops::cuda {
 
-// As cut_tiles and paste_tiles of fft_conv.h.
+// As cut_spectra and paste_spectra of fft_conv.h, on bare tiles that lie one after the other.
 struct TileKernels {
   template <class T>
   static void cut(Device device, const Tiling& tiling, const T* signal, T* tiles);
