@@ -1,12 +1,14 @@
 """Layers for which the planner leaves its usual kernels: few channels, one tap, tiny volumes, and
 taps that meet only padding."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 import torchops
-from sample import assert_close, assert_same_bits, randn, threads
+from sample import assert_close, assert_same_bits, planned_for, randn, threads
 from test_conv3d import FORMATS, with_gradients
 
 # The input's shape, the output channels, the kernel, and the options.
@@ -19,6 +21,10 @@ LAYERS = {
     "tiny volume": ((1, 136, 2, 3, 3), 200, (3, 3, 3), {"padding": 1}),
     "tiny volume, strided": ((2, 100, 3, 4, 5), 130, (3, 3, 3), {"stride": 2, "padding": 1}),
     "one slice": ((2, 72, 1, 2, 2), 100, (3, 3, 3), {"padding": 1}),
+    "large kernel": ((1, 45, 6, 7, 7), 40, (3, 7, 7), {"padding": (1, 3, 3)}),
+    "large kernel, few channels": ((2, 5, 3, 9, 20), 24, (5, 7, 7), {"padding": (2, 3, 3)}),
+    "large kernel, strided": ((2, 38, 7, 7, 8), 20, (3, 7, 7), {"padding": 3, "stride": (1, 2, 2)}),
+    "narrow groups": ((2, 33, 4, 21, 23), 22, (1, 3, 3), {"padding": (0, 1, 1), "groups": 11}),
     "dilated": ((1, 70, 8, 15, 16), 84, (3, 3, 3), {"padding": 7, "dilation": 7}),
     "dilated past the volume": (
         (2, 128, 3, 9, 16),
@@ -60,6 +66,59 @@ def test_same_bits_in_both_formats_and_on_any_threads(isa, name):
         tensors = [tensor.to(memory_format=layout) for tensor in volumes]
         with threads(count):
             assert_same_bits(with_gradients(torchops.conv3d, *tensors, bias, **options), expected)
+
+
+@pytest.mark.parametrize("spoiled", [None, "input", "bias", "half the input"])
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(16, 16, 20), (150, 70, 8), (40, 72, 12)])
+def test_winograd_has_the_same_bits_however_many_cores_share_it(
+    isa, inputs, outputs, side, spoiled
+):
+    tensors = {
+        "input": torch.randn(1, inputs, side, side, side),
+        "weight": torch.randn(outputs, inputs, 3, 3, 3),
+        "bias": torch.randn(outputs),
+    }
+    tensors["input"][..., : side // 2, :] = 0
+    if spoiled == "half the input":
+        tensors["input"][..., : side // 2] = torch.nan
+    elif spoiled:
+        tensors[spoiled].view(-1)[-5] = torch.inf
+    run = partial(
+        with_gradients, torchops.conv3d, *tensors.values(), padding=1, algorithm="winograd"
+    )
+    with threads(1):
+        expected = run()
+    for count in 5, 16, 64:
+        with planned_for(count):
+            torch.testing.assert_close(run(), expected, rtol=0, atol=0, equal_nan=True)
+
+
+def test_an_overflow_beside_zeros_reaches_the_same_taps_on_any_threads(isa):
+    input, grad = torch.randn(2, 1, 64, 4, 8, 8)
+    input[:, :32], grad[0, 0, :, 2:4, 2:4] = 0, 1e38
+    run = partial(
+        torchops.conv3d_weight, input, (64, 64, 3, 3, 3), grad, 1, 1, algorithm="winograd"
+    )
+    with threads(1):
+        expected = run()
+    with planned_for(16):
+        torch.testing.assert_close(run(), expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1, 1, 1), (3, 5, 9, 17, 19), (2, 70, 1, 2, 2500)], ids=str
+)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16], ids=str)
+def test_a_constant_input_gives_the_sums_of_the_channels(isa, shape, dtype):
+    grad = randn(*shape).to(dtype)
+    input = torch.full((), 3, dtype=dtype).expand(shape[0], 1, *shape[2:])
+    padded = F.pad(grad, (0, 1))[..., :-1]
+    found = [
+        torchops.conv3d_weight(input, (shape[1], 1, 1, 1, 1), each).flatten()
+        for each in (*(grad.to(memory_format=layout) for layout in FORMATS), padded)
+    ]
+    assert_close(found[0], 3 * grad.double().sum((0, 2, 3, 4)))
+    assert_same_bits(found[1:], found[:1] * 2)
 
 
 def test_a_result_too_large_for_the_cache(isa):

@@ -61,7 +61,6 @@ struct Conv3d {
   Triple stride, padding, dilation;
   bool transposed = false;
   bool whole_kernel = true;  // unless taps that meet only padding have been cut off
-  Triple first_tap{};        // of those that are left
 
   int64_t sources() const { return weight.batch; }
   int64_t targets() const { return weight.channels; }
@@ -113,16 +112,18 @@ enum class Lanes {
 
 // The CPU's kernels.
 enum class Conv3dKernel {
-  kDirect,    // direct/target.h and direct/weight.h
-  kPlanar,    // direct/planar.h, planar_weight.h and pointwise.h
-  kPieces,    // one call for each piece of live_taps.h
-  kUnfolded,  // unfolded/
-  kWinograd,  // winograd/
+  kChannelSums,  // direct/channel_sums.h
+  kDirect,       // direct/target.h and direct/weight.h
+  kPlanar,       // direct/planar.h, planar_weight.h and pointwise.h
+  kSkipping,     // the same as kDirect, without the padding: see live_taps.h
+  kUnfolded,     // unfolded/
+  kWinograd,     // winograd/
 };
 
 struct Conv3dPlan {
   Conv3dKernel kernel = Conv3dKernel::kDirect;
   Lanes lanes = Lanes::kTargets;  // of kDirect
+  int axes = 3;                   // along which kSkipping does
   Triple tile{};                  // Winograd's outputs per tile
   double cycles = 0;              // an estimate, for one thread
 };

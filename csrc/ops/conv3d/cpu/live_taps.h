@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "cpu/threads.h"
 #include "ops/conv3d/conv3d.h"
 
 namespace torchops {
@@ -11,11 +12,15 @@ namespace torchops {
 // Without the outer taps that meet no voxel. One always stays.
 Conv3d without_dead_taps(Conv3d conv);
 
-// The share of a plain convolution's multiplications that meet a voxel.
-double live_share(const Conv3d& conv);
+// The rest is for plain convolutions.
 
-// Cuts a plain convolution into some that have no dead taps and together write all that it writes:
-// the boxes of the target that have the same live taps or, for the weight, each tap by itself.
-std::vector<Conv3d> live_pieces(const Conv3d& conv, Conv3dResult result);
+// The coordinates of the target along an axis at which a tap meets a voxel.
+cpu::Range live_outputs(const Conv3d& conv, int axis, int64_t tap);
+
+// The share of the multiplications that meet no padding along the first `axes` axes.
+double live_share(const Conv3d& conv, int axes);
+
+// For the weight's gradient: each tap by itself, with just the targets at which it meets a voxel.
+std::vector<Conv3d> live_pieces(const Conv3d& conv);
 
 }  // namespace torchops

@@ -1,6 +1,7 @@
 // Picks the algorithm with the fewest estimated cycles, and runs it. A plan decides the bits of the
 // result, so it depends on the geometry and the instruction set: never on threads, and on memory
 // formats only between kernels that give the same bits.
+#include "ops/conv3d/cpu/direct/channel_sums.h"
 #include "ops/conv3d/cpu/direct/planar.h"
 #include "ops/conv3d/cpu/direct/planar_weight.h"
 #include "ops/conv3d/cpu/direct/pointwise.h"
@@ -22,6 +23,8 @@ constexpr double kPlanarWeightRatio = 1.6;  // to the same kernel's target: its 
 constexpr double kWinogradSetupCycles = 3e4;
 constexpr int64_t kCyclesPerThread = 3e4;
 constexpr int64_t kNominalBatchItems = 8;
+// Starting and ending a product takes as long as so many of its steps.
+constexpr double kStepsPerProduct = 6, kMostSkippingShare = 0.95;
 // Pieces are tried only where they spare much, and are few.
 constexpr double kPieceCycles = 5e4, kMostLiveShare = 0.6;
 constexpr int64_t kMostTapsToCut = 27;
@@ -34,25 +37,28 @@ double packing_cycles(const Conv3d& conv, Lanes lanes) {
 }
 
 template <class T>
-double direct_cycles(const Conv3d& conv, Lanes lanes) {
+double product_cycles(const Conv3d& conv, Lanes lanes) {
   const ChannelLayout<T> layout{conv, lanes};
-  const double sources = conv.source.voxels(), targets = conv.target.voxels();
-  const double steps = layout.steps(conv.sources()), columns = layout.all_columns;
   const double per_product = layout.most_columns == 1   ? kOneColumnCycles
                              : lanes == Lanes::kSources ? kSourceLanesCycles
                                                         : kProductCycles;
-  double cycles =
-      (conv.transposed ? sources : targets) * conv.taps() * steps * columns * per_product;
-  if (lanes == Lanes::kSources) cycles += targets * columns * kLaneSumCycles;
+  return (conv.transposed ? conv.source : conv.target).voxels() * layout.units * conv.taps() *
+         layout.steps(conv.sources()) * layout.all_columns * per_product;
+}
 
+template <class T>
+double direct_cycles(const Conv3d& conv, Lanes lanes) {
+  const ChannelLayout<T> layout{conv, lanes};
+  const double sources = conv.source.voxels(), targets = conv.target.voxels();
+  const double sums = lanes == Lanes::kSources ? targets * layout.all_columns * kLaneSumCycles : 0;
   // Lanes that hold every n-th channel are staged one by one.
   const auto staging = [&](int64_t channels) -> double {
     if (lanes != Lanes::kGroups) return ceil_div(channels, kLanes<T>) * kStagingCycles;
     return channels * (kStagingCycles + (channels > 1 ? kLanes<T> : 0));
   };
-  return packing_cycles<T>(conv, lanes) +
+  return packing_cycles<T>(conv, lanes) + product_cycles<T>(conv, lanes) +
          layout.units *
-             (cycles + sources * staging(conv.sources()) + targets * staging(conv.targets()));
+             (sums + sources * staging(conv.sources()) + targets * staging(conv.targets()));
 }
 
 // The weight gradient is symmetric in source and target. So at unit stride, to have the sources in
@@ -137,14 +143,32 @@ Conv3dPlan best_winograd(const Conv3d& conv, Conv3dResult result) {
   return best;
 }
 
+// Skipping along more axes spares more products, and leaves shorter ones.
 template <class T>
-Conv3dPlan in_pieces(const Conv3d& conv, Conv3dResult result) {
-  double cycles = packing_cycles<T>(conv, Lanes::kTargets);
-  for (const Conv3d& piece : live_pieces(conv, result)) {
-    cycles += kPieceCycles + direct_cycles<T>(piece, Lanes::kTargets) -
-              (result == Conv3dResult::kTarget) * packing_cycles<T>(piece, Lanes::kTargets);
+Conv3dPlan skipping_target(const Conv3d& conv) {
+  const double products = product_cycles<T>(conv, Lanes::kTargets);
+  const double rest = direct_cycles<T>(conv, Lanes::kTargets) - products;
+  Conv3dPlan best{.cycles = kInfinity<double>};
+  for (int axes = 1; axes <= 3; ++axes) {
+    const double depth = dense_pitch(conv.weight.size, conv.sources())[axes - 1];
+    const double share = live_share(conv, axes) * (1 + kStepsPerProduct / depth);
+    if (share > kMostSkippingShare) continue;
+    best = cheaper(
+        best, {.kernel = Conv3dKernel::kSkipping, .axes = axes, .cycles = rest + share * products});
   }
-  return {.kernel = Conv3dKernel::kPieces, .cycles = cycles};
+  return best;
+}
+
+template <class T>
+Conv3dPlan skipping_weight(const Conv3d& conv) {
+  if (conv.taps() > kMostTapsToCut || live_share(conv, 3) > kMostLiveShare) {
+    return {.cycles = kInfinity<double>};
+  }
+  double cycles = packing_cycles<T>(conv, Lanes::kTargets);
+  for (const Conv3d& piece : live_pieces(conv)) {
+    cycles += kPieceCycles + direct_cycles<T>(piece, Lanes::kTargets);
+  }
+  return {.kernel = Conv3dKernel::kSkipping, .cycles = cycles};
 }
 
 }  // namespace
@@ -156,6 +180,9 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
   if (algorithm == kWinograd) return best_winograd<T>(conv, result);
   if (algorithm == kDepthwise) return direct<T>(conv, result, Lanes::kGroups);
   const bool of_target = result == Conv3dResult::kTarget;
+  if (!of_target && channel_sums::suits(conv)) {
+    return {.kernel = Conv3dKernel::kChannelSums, .cycles = channel_sums::cycles<T>(conv)};
+  }
   if (algorithm == kDirect && of_target) {
     // Lanes decide the order of the sums, and an item's bits must not depend on its batch.
     Conv3dPlan plan = best_direct<T>(with_batch(conv, kNominalBatchItems), result);
@@ -174,8 +201,8 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
       best = cheaper(best, {.kernel = Conv3dKernel::kPlanar,
                             .cycles = kPlanarWeightRatio * planar::cycles<T>(conv, 0.5)});
     }
-    if (!conv.transposed && conv.taps() <= kMostTapsToCut && live_share(conv) < kMostLiveShare) {
-      best = cheaper(best, in_pieces<T>(conv, result));
+    if (!conv.transposed) {
+      best = cheaper(best, (of_target ? skipping_target<T> : skipping_weight<T>)(conv));
     }
   }
   return for_formats<T>(conv, result, best);
@@ -186,14 +213,16 @@ void run_conv3d(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan)
   const int64_t threads = cpu::threads_for(std::min(plan.cycles, 1e15), kCyclesPerThread);
   const bool of_target = result == Conv3dResult::kTarget;
   switch (plan.kernel) {
+    case Conv3dKernel::kChannelSums:
+      return channel_sums::run<T>(conv, threads);
     case Conv3dKernel::kWinograd:
       return (of_target ? winograd_target::run<T> : winograd_weight::run<T>)(conv, plan.tile,
                                                                              threads);
     case Conv3dKernel::kUnfolded:
       return (of_target ? unfolded_target::run<T> : unfolded_weight::run<T>)(conv, threads);
-    case Conv3dKernel::kPieces:
-      if (of_target) return direct_target::run_pieces<T>(conv, threads);
-      for (const Conv3d& piece : live_pieces(conv, result)) {
+    case Conv3dKernel::kSkipping:
+      if (of_target) return direct_target::run<T>(conv, Lanes::kTargets, threads, plan.axes);
+      for (const Conv3d& piece : live_pieces(conv)) {
         direct_weight::run<T>(piece, Lanes::kTargets, threads);
       }
       return;

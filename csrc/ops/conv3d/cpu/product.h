@@ -20,8 +20,15 @@ inline Offsets multiples(int64_t count, int64_t step) {
   return offsets;
 }
 
-// The most columns that one product may have.
+// The most columns that one product may have. With targets in the lanes it may always have three,
+// since a lone column takes a load for every multiplication.
 inline constexpr int kMaxColumns = kVectorRegisters == 32 ? 4 : 2;
+inline constexpr int kMaxTargetColumns = std::max(kMaxColumns, 3);
+
+// The products that so many columns of targets are shared between.
+constexpr int64_t panels_for(int64_t columns) {
+  return kMaxColumns == 2 && columns > 1 ? columns / 2 : ceil_div(columns, kMaxColumns);
+}
 
 // c(i, j) = start + sum over k of a(i, k) b(k, j), summed in order of k, where by `lanes`
 //   kTargets: a(i, k) is a scalar; b(k, j) and c(i, j) are vectors.

@@ -103,7 +103,7 @@ template <class T>
 void multiply_run(const Product<T>& product) {
   switch (product.lanes) {
     case Lanes::kTargets:
-      return multiply_run<T, Lanes::kTargets, kMaxColumns>(product);
+      return multiply_run<T, Lanes::kTargets, kMaxTargetColumns>(product);
     case Lanes::kSources:
       return multiply_run<T, Lanes::kSources, kMaxColumns>(product);
     case Lanes::kGroups:

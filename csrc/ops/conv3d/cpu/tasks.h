@@ -35,7 +35,7 @@ void share_tasks(int64_t count, int64_t threads, const MakeWorker& make_worker) 
 }
 
 // Tasks that a weight gradient is cut into, where it is large enough: a count fixed in advance.
-inline constexpr int64_t kSumTasks = 32;
+inline constexpr int64_t kSumTasks = 64;
 // A slab has at most this many terms, which bounds the rounding error on a large volume.
 inline constexpr int64_t kLongestSlab = 256;
 

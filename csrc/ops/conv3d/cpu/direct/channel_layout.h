@@ -15,7 +15,9 @@ struct ChannelLayout {
   // A column is a vector of a group's target channels for kTargets, and otherwise one of them.
   int64_t column_channels = lanes == Lanes::kTargets ? kLanes<T> : 1;
   int64_t all_columns = ceil_div(conv.targets(), column_channels);
-  int64_t panels = ceil_div(all_columns, lanes == Lanes::kGroups ? 1 : kMaxColumns);
+  int64_t panels = lanes == Lanes::kTargets
+                       ? panels_for(all_columns)
+                       : ceil_div(all_columns, lanes == Lanes::kGroups ? 1 : kMaxColumns);
   int64_t most_columns = ceil_div(all_columns, panels);
   // Elements of a column in a staged box, and of one step of the product in a patch.
   int64_t column_width = lanes == Lanes::kTargets || lanes == Lanes::kGroups ? kLanes<T> : 1;

@@ -11,7 +11,7 @@ constexpr int64_t kFewestRows = 128;
 constexpr double kMostBytes = 16 << 20;
 
 // first + i . pitch for every index i below `counts`.
-void append_lattice(Offsets& offsets, int64_t first, const Triple& counts, const Triple& pitch) {
+void append_lattice(Offsets& offsets, int64_t first, const Triple counts, const Triple pitch) {
   offsets.resize(offsets.size() + volume_of(counts));
   int64_t* next = offsets.data() + offsets.size() - volume_of(counts);
   for_each_index(counts, [&](const Triple& i) { *next++ = first + dot(i, pitch); });

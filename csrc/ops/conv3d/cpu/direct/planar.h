@@ -134,7 +134,7 @@ struct Planes {
   Triple result_pitch;
   int64_t target_pitch;
 
-  Planes(const Conv3d& conv, int64_t wanted) : axes(conv) {
+  Planes(const Conv3d& conv, int64_t wanted, int64_t groups = 1) : axes(conv) {
     for (int a = 0; a < 3; ++a) {
       periods[a] = axes[a].period;
       residues[a] = axes[a].residues;
@@ -154,7 +154,8 @@ struct Planes {
       channel_pitch = staggered<T>(residues[0] * residue_pitch[0]);
       result_pitch = {round_up(run_length(box), kTileVoxels<T>), pitch[1], 1};
       target_pitch = staggered<T>(box[0] * result_pitch[0]);
-      const double elements = 1.0 * conv.sources() * channel_pitch + conv.targets() * target_pitch;
+      const double elements =
+          groups * (1.0 * conv.sources() * channel_pitch + conv.targets() * target_pitch);
       const bool too_few = boxes < wanted && volume_of(box) > 16 * kTileVoxels<T>;
       if (volume_of(box) <= kTileVoxels<T> || !(elements * sizeof(T) > kCacheBytes || too_few))
         break;
@@ -205,52 +206,71 @@ inline Box filled(Box box) {
   return box;
 }
 
+// The groups of a task. Where channels are last, narrow groups fill a cache line only together.
+template <class T>
+int64_t groups_per_task(const Conv3d& conv) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  if (conv.source.strides[2] == 1 && conv.target.strides[2] == 1) return 1;
+  const int64_t most =
+      ceil_div(kLine, std::max<int64_t>(std::min(conv.sources(), conv.targets()), 1));
+  return ceil_div(conv.groups, ceil_div(conv.groups, most));
+}
+
 template <class T>
 class Planar {
  public:
   Planar(const Conv3d& conv, int64_t threads)
       : conv_(conv),
-        planes_(conv, threads == 1
-                          ? 1
-                          : ceil_div(kTasksPerThread * threads, conv.target.batch * conv.groups)),
+        groups_(groups_per_task<T>(conv)),
+        bundles_(ceil_div(conv.groups, groups_)),
+        planes_(
+            conv,
+            threads == 1 ? 1 : ceil_div(kTasksPerThread * threads, conv.target.batch * bundles_),
+            groups_),
         steps_(planes_.steps(conv.sources())),
         filters_(conv, planes_.axes.phases()) {}
 
-  int64_t tasks() const { return conv_.target.batch * conv_.groups * planes_.boxes; }
+  int64_t tasks() const { return conv_.target.batch * bundles_ * planes_.boxes; }
 
   class Worker {
    public:
     explicit Worker(const Planar& planar)
         : p_(planar),
           planes_(planar.planes_),
-          patch_(planar.conv_.sources() * planes_.channel_pitch + kTileVoxels<T>),
-          result_(planar.conv_.targets() * planes_.target_pitch) {}
+          patch_(planar.groups_ * planar.conv_.sources() * planes_.channel_pitch + kTileVoxels<T>),
+          result_(planar.groups_ * planar.conv_.targets() * planes_.target_pitch) {}
 
     void run(int64_t index) {
-      const auto [group, box, source, target] = p_.task(index);
+      const auto [groups, box, source, target] = p_.task(index);
       planes_.read(source, box, patch_.data());
-      lookahead_.restart(1.0 * box.size[0] * planes_.run_length(box.size) * p_.steps_.size());
+      lookahead_.restart(1.0 * groups.size() * box.size[0] * planes_.run_length(box.size) *
+                         p_.steps_.size());
       if (p_.tasks() > 1) lookahead_.add(target, filled(planes_.target_of(box, {})));
       if (index + 1 < p_.tasks()) {
         const Task next = p_.task(index + 1);
         lookahead_.add(next.source, filled(planes_.source_of(next.box, {})));
       }
       for_each_index(planes_.periods, [&](const Triple& phase) {
-        multiply_phase(group, box.size, planes_.axes.phase(phase));
+        for (int64_t own = 0; own < groups.size(); ++own) {
+          multiply_phase(groups.begin + own, box.size, planes_.axes.phase(phase),
+                         &patch_[own * p_.conv_.sources() * planes_.channel_pitch],
+                         &result_[own * p_.conv_.targets() * planes_.target_pitch]);
+        }
         write_box<T>(target, planes_.target_of(box, phase),
                      {result_.data(), 1, planes_.result_pitch, planes_.target_pitch});
       });
     }
 
    private:
-    void multiply_phase(int64_t group, const Triple& size, const Phase& phase) {
+    void multiply_phase(int64_t group, const Triple& size, const Phase& phase, const T* patch,
+                        T* result) {
       const int64_t length = planes_.run_length(size);
       const int64_t first = phase.first * p_.conv_.sources();
       const int64_t end = first + phase.count() * p_.conv_.sources();
       for (int64_t d = 0; d < size[0]; ++d) {
         for (int64_t v = 0; v < length; v += kTileVoxels<T>) {
-          p_.filters_.multiply(group, {first, end}, p_.steps_, &patch_[d * planes_.pitch[0] + v],
-                               &result_[d * planes_.result_pitch[0] + v], planes_.target_pitch);
+          p_.filters_.multiply(group, {first, end}, p_.steps_, &patch[d * planes_.pitch[0] + v],
+                               &result[d * planes_.result_pitch[0] + v], planes_.target_pitch);
           lookahead_.advance(kTileVoxels<T> * (end - first));
         }
       }
@@ -265,22 +285,26 @@ class Planar {
 
  private:
   struct Task {
-    int64_t group;
+    cpu::Range groups;
     Box box;
-    Volume source, target;  // with the group's channels as the batch
+    Volume source, target;  // with their channels as the batch
   };
 
   Task task(int64_t index) const {
-    const int64_t item = index / planes_.boxes / conv_.groups;
-    const int64_t group = index / planes_.boxes % conv_.groups;
+    const int64_t item = index / planes_.boxes / bundles_;
+    const int64_t first = index / planes_.boxes % bundles_ * groups_;
+    const cpu::Range groups{first, std::min(first + groups_, conv_.groups)};
     const auto planes = [&](const Volume& volume, int64_t channels) {
-      return volume.items(item, 1).channel_range(group * channels, channels).swapped();
+      return volume.items(item, 1)
+          .channel_range(first * channels, groups.size() * channels)
+          .swapped();
     };
-    return {group, box_of_grid(planes_.size, planes_.box, index % planes_.boxes),
+    return {groups, box_of_grid(planes_.size, planes_.box, index % planes_.boxes),
             planes(conv_.source, conv_.sources()), planes(conv_.target, conv_.targets())};
   }
 
   const Conv3d& conv_;
+  int64_t groups_, bundles_;  // a bundle is the groups of a task
   Planes<T> planes_;
   Offsets steps_;
   Filters<T> filters_;

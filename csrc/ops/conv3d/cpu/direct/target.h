@@ -14,10 +14,9 @@ inline constexpr int64_t kDepthwiseRun = 64;
 template <class T>
 class Direct {
  public:
-  // A piece of a plain convolution uses the packed weights of the `whole`.
-  Direct(const Conv3d& conv, Lanes lanes, int64_t threads, const Direct* whole = nullptr)
+  Direct(const Conv3d& conv, Lanes lanes, int skipping_axes, int64_t threads)
       : conv_(conv),
-        whole_(whole ? *whole : *this),
+        skipping_axes_(skipping_axes),
         layout_{conv, lanes},
         tap_steps_(layout_.steps(conv.sources())),
         patches_(
@@ -25,7 +24,7 @@ class Direct {
             threads == 1 ? 1 : ceil_div(kTasksPerThread * threads, conv.target.batch * panels())),
         steps_(patches_.tap_offsets(tap_steps_, layout_.step_width)),
         panel_size_((std::ssize(steps_) + 1) * layout_.most_columns * kLanes<T>),
-        packed_(whole ? 0 : panels() * panel_size_) {}
+        packed_(panels() * panel_size_) {}
 
   int64_t panels() const { return layout_.units * layout_.panels; }
   int64_t tasks() const { return conv_.target.batch * patches_.box_count() * panels(); }
@@ -98,15 +97,15 @@ class Direct {
                                  .a = unstaged_source ? unstaged_source : patch_.data(),
                                  .rows = rows.data(),
                                  .steps = d_.steps_.data() + first,
-                                 .b = d_.whole_.weights(packed) + first * d_.b_step(columns),
+                                 .b = d_.weights(packed) + first * d_.b_step(columns),
                                  .b_step = d_.b_step(columns),
                                  .b_column = d_.b_column(),
                                  .c = unstaged_target ? unstaged_target : result_.data(),
                                  .c_rows = in_box.data(),
-                                 .bias = d_.conv_.bias.data ? d_.whole_.bias(packed) : nullptr,
+                                 .bias = d_.conv_.bias.data ? d_.bias(packed) : nullptr,
                                  .lookahead = lookahead};
-        if (&d_.whole_ != &d_) {
-          d_.multiply_piece(product);
+        if (d_.skipping_axes_) {
+          multiply_live(product, task.box);
         } else if (const int64_t window = window_of(d_.conv_, layout.lanes)) {
           slide_taps(product, task.box.size[2], window, d_.run_length(phase));
         } else {
@@ -117,9 +116,51 @@ class Direct {
     }
 
    private:
+    // Each tap along the first axes is a product of its own, over the rows where it meets a voxel.
+    void multiply_live(const Product<T>& whole, const Box& box) {
+      const Conv3d& conv = d_.conv_;
+      const int axes = d_.skipping_axes_;
+      const Triple tap_pitch = dense_pitch(conv.weight.size, d_.tap_steps_);
+      Product<T> part = whole;
+      part.depth = 0;
+      multiply(part);
+      part.depth = tap_pitch[axes - 1];
+      part.accumulate = true;
+      Triple taps{1, 1, 1};
+      std::copy_n(conv.weight.size.begin(), axes, taps.begin());
+      for_each_index(taps, [&](const Triple& tap) {
+        Box live{{}, box.size};
+        for (int axis = 0; axis < axes; ++axis) {
+          const auto [begin, end] = live_outputs(conv, axis, tap[axis]);
+          live.first[axis] = std::max<int64_t>(begin - box.first[axis], 0);
+          live.size[axis] = std::min(end - box.first[axis], box.size[axis]) - live.first[axis];
+          if (live.size[axis] <= 0) return;
+        }
+        part.row_count = volume_of(live.size);
+        part.rows = rows_in(live, box, whole.rows, live_in_patch_);
+        part.c_rows = rows_in(live, box, whole.c_rows, live_in_box_);
+        part.steps = whole.steps + dot(tap, tap_pitch);
+        part.b = whole.b + dot(tap, tap_pitch) * whole.b_step;
+        multiply(part);
+      });
+    }
+
+    // Those of a box's rows that lie in a part of it.
+    static const int64_t* rows_in(const Box& part, const Box& box, const int64_t* rows,
+                                  Offsets& room) {
+      const Triple pitch = dense_pitch(box.size, 1);
+      rows += dot(part.first, pitch);
+      if (part.size[1] * part.size[2] == pitch[0]) return rows;
+      room.resize(volume_of(box.size));
+      int64_t* next = room.data();
+      for_each_index(part.size, [&](const Triple& i) { *next++ = rows[dot(i, pitch)]; });
+      return room.data();
+    }
+
     const Direct& d_;
     cpu::Buffer<T> patch_, result_;
     Patches::Rows rows_, source_rows_;
+    Offsets live_in_patch_, live_in_box_;
     Lookahead lookahead_;
     int64_t staged_ = -1;
   };
@@ -136,21 +177,6 @@ class Direct {
     const int64_t place = index / panels();
     return {place / patches_.box_count(), patches_.box(place % patches_.box_count()),
             index % panels() / layout_.panels, index % layout_.panels};
-  }
-
-  // Only along the width are a piece's taps neighbours among the whole's.
-  void multiply_piece(Product<T> product) const {
-    const auto [depth, height, width] = conv_.weight.size;
-    const Triple pitch = dense_pitch(whole_.conv_.weight.size, tap_steps_ * product.b_step);
-    const T* const first =
-        product.b + (dot(conv_.first_tap, pitch) - dot(whole_.conv_.first_tap, pitch));
-    product.depth = width * tap_steps_;
-    for_each_index({depth, height, 1}, [&](const Triple& tap) {
-      product.b = first + dot(tap, pitch);
-      multiply(product);
-      product.steps += product.depth;
-      product.accumulate = true;
-    });
   }
 
   // A pointwise layer reads just the voxels that it writes.
@@ -177,7 +203,7 @@ class Direct {
   }
 
   const Conv3d& conv_;
-  const Direct& whole_;
+  int skipping_axes_;
   ChannelLayout<T> layout_;
   int64_t tap_steps_;
   Patches patches_;
@@ -186,38 +212,12 @@ class Direct {
   cpu::Buffer<T> packed_;
 };
 
+// With targets in the lanes, a plain convolution can skip the padding along its first axes.
 template <class T>
-void run(const Conv3d& conv, Lanes lanes, int64_t threads) {
-  const Direct<T> direct(conv, lanes, threads);
+void run(const Conv3d& conv, Lanes lanes, int64_t threads, int skipping_axes = 0) {
+  const Direct<T> direct(conv, lanes, skipping_axes, threads);
   cpu::parallel_tasks(direct.panels(), threads, [&](int64_t panel) { direct.pack(panel); });
   share_tasks(direct.tasks(), threads, [&] { return typename Direct<T>::Worker(direct); });
-}
-
-// Pieces read each voxel many times and in short rows, so the source is transposed beforehand.
-template <class T>
-void run_pieces(Conv3d conv, int64_t threads) {
-  constexpr double kMostCopiedBytes = 16 << 20;
-  Volume& source = conv.source;
-  const double elements = source.voxels() * source.channels;
-  cpu::Buffer<T> copy;
-  if (source.channel_stride != 1 && elements * sizeof(T) <= kMostCopiedBytes) {
-    copy = cpu::Buffer<T>(elements);
-    const Triple pitch = dense_pitch(source.size, source.channels);
-    const int64_t depth = source.size[0];
-    cpu::parallel_tasks(source.batch * depth, threads, [&](int64_t slice) {
-      read_box<T>(source.items(slice / depth, 1),
-                  {{slice % depth, 0, 0}, {1, source.size[1], source.size[2]}},
-                  {&copy[slice * pitch[0]], source.channels, pitch});
-    });
-    source = {copy.data(), kElementOf<T>, 0,    source.batch, depth * pitch[0], source.channels,
-              1,           source.size,   pitch};
-  }
-  const Direct<T> whole(conv, Lanes::kTargets, threads);
-  cpu::parallel_tasks(whole.panels(), threads, [&](int64_t panel) { whole.pack(panel); });
-  for (const Conv3d& piece : live_pieces(conv, Conv3dResult::kTarget)) {
-    const Direct<T> direct(piece, Lanes::kTargets, threads, &whole);
-    share_tasks(direct.tasks(), threads, [&] { return typename Direct<T>::Worker(direct); });
-  }
 }
 
 }  // namespace torchops::TORCHOPS_TARGET::direct_target

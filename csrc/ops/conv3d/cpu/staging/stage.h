@@ -39,7 +39,7 @@ constexpr int64_t dot(const Triple& index, const Triple& pitch) {
 }
 
 template <class Visit>
-void for_each_index(const Triple& counts, Visit visit) {
+void for_each_index(const Triple counts, Visit visit) {
   for (int64_t d = 0; d < counts[0]; ++d) {
     for (int64_t h = 0; h < counts[1]; ++h) {
       for (int64_t w = 0; w < counts[2]; ++w) visit(Triple{d, h, w});

@@ -118,7 +118,9 @@ TORCHOPS_INLINE void copy_run(const From* from, To* to, int64_t count) {
   constexpr int kStep = kLanes<Compute<From>>;
   int64_t i = 0;
   for (; i + kStep <= count; i += kStep) store(to + i, load(from + i));
-  if (i < count) store_first(to + i, load_first(from + i, count - i), count - i);
+  if (i == count) return;
+  if (i > 0) return store(to + count - kStep, load(from + count - kStep));
+  store_first(to, load_first(from, count), count);
 }
 
 template <class T>
@@ -262,9 +264,13 @@ void write_inside(const Copy& copy, S* tensor, const T* buffer) {
     write_planes(copy, tensor, buffer);
   } else if (stride == 1) {
     copy.for_each_line(tensor, buffer, [=](S* to, const T* from) {
-      for (int64_t i = 0; i < line.count; ++i) {
-        copy_run(from + i * line.buffer, to + i * line.tensor, channels);
+      int64_t i = 0;
+      // Where voxels are short and adjacent, each overwrites what the last one's vector spilled.
+      if (line.tensor == channels && channels < kLanes<T> && copy.width >= kLanes<T>) {
+        for (; (line.count - i) * channels >= kLanes<T>; ++i)
+          store(to + i * channels, load(from + i * line.buffer));
       }
+      for (; i < line.count; ++i) copy_run(from + i * line.buffer, to + i * line.tensor, channels);
     });
   } else if (copy.is_planar()) {
     for (int64_t c = 0; c < channels; c += kLanes<T>) {
@@ -340,10 +346,11 @@ void Lookahead::add(const Volume& volume, const Box& box) {
                         : volume.element == Element::kFloat ? 4
                                                             : 2;
   // With the volume's own strides for a buffer, loops join wherever the volume lets them.
-  const Copy copy(volume, box, Staged<char>{nullptr, 0, volume.strides, volume.batch_stride});
+  Copy copy(volume, box, Staged<char>{nullptr, 0, volume.strides, volume.batch_stride});
   if (copy.empty()) return;
   // Of a line's voxels and its channels, the pair with the shorter stride comes first.
   Span near = copy.spans[0], far{copy.channels, copy.channel_stride, 0};
+  if (far.count == 1) far = std::exchange(copy.spans[1], {1, 0, 0});
   if (near.count == 1 || (far.count > 1 && far.tensor < near.tensor)) std::swap(near, far);
   if (far.tensor <= near.count * near.tensor) {
     near = {(far.count - 1) * far.tensor + (near.count - 1) * near.tensor + 1, 1, 0};

@@ -138,7 +138,7 @@ class Unfolded {
       });
     }
     found.vectors = ceil_div(std::ssize(found.in_patch), kLanes<T>);
-    found.panels = ceil_div(found.vectors, kMaxColumns);
+    found.panels = panels_for(found.vectors);
     found.unfolded = cpu::Buffer<T>(found.steps.size() * found.vectors * kLanes<T>);
     return found;
   }

@@ -56,8 +56,7 @@ struct Tiling {
   Triple tile, points, tiles, blocks;
   int64_t layers_per_item;
 
-  Tiling(const Conv3d& conv, const Triple& tile) : tile(tile) {
-    int64_t block_tiles = kBlockTiles;
+  Tiling(const Conv3d& conv, const Triple& tile, int64_t block_tiles = kBlockTiles) : tile(tile) {
     for (int axis = 2; axis >= 0; --axis) {
       points[axis] = tile[axis] + conv.weight.size[axis] - 1;
       tiles[axis] = ceil_div(conv.target.size[axis], tile[axis]);
@@ -179,6 +178,18 @@ class Nest {
     return true;
   }
 
+  // Whether it holds for the vector of channels from `first` on, in the first `size` voxels of a
+  // tile.
+  template <class Test>
+  bool holds(Test test, const TileBlock& tile, const Triple& size, int64_t first) const {
+    bool all = true;
+    for_each_index(size, [&](const Triple& i) {
+      all &= test(slice(0, i[0]) + corner(tile) + i[1] * row_pitch() + i[2] * width_ + first,
+                  kLanes<T>);
+    });
+    return all;
+  }
+
   // Fills level `axis` from slice `parent` of the level above.
   void expand(Transform matrix, int axis, int64_t parent) const {
     if (axis == 0 && tiling_.tile[0] == 1) return;
@@ -292,7 +303,7 @@ void transform_kernel(Transform matrix, const Tiling& tiling, int axis, int64_t 
 // Even ranges of `width` elements, none wider than a product.
 template <class T>
 std::vector<cpu::Range> panels_of(int64_t width) {
-  std::vector<cpu::Range> panels(ceil_div(width, kMaxColumns * kLanes<T>));
+  std::vector<cpu::Range> panels(panels_for(width / kLanes<T>));
   for (int64_t index = 0; index < std::ssize(panels); ++index) {
     const auto [begin, end] = cpu::split(width / kLanes<T>, std::ssize(panels), index);
     panels[index] = {begin * kLanes<T>, end * kLanes<T>};
@@ -303,6 +314,9 @@ std::vector<cpu::Range> panels_of(int64_t width) {
 // To stage and transform a vector of channels, per point.
 inline constexpr double kTransformCycles = 4.5;
 // To multiply a tile by a vector of weights, per point.
-inline constexpr double kTileProductCycles = 0.55;
+template <class T>
+constexpr double tile_product_cycles(int64_t width) {
+  return width > kLanes<T> ? 0.55 : 0.65;
+}
 
 }  // namespace torchops::TORCHOPS_TARGET

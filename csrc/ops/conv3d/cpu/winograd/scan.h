@@ -21,4 +21,9 @@ inline constexpr auto all_finite = [](const auto* values, int64_t count) {
   return all_map_to_zero(values, count, [](auto x) { return x - x; });
 };
 
+// So far from overflowing that no transform can make them.
+inline constexpr auto all_moderate = [](const auto* values, int64_t count) {
+  return all_map_to_zero(values, count, [](auto x) { return x * (1 << 24) - x * (1 << 24); });
+};
+
 }  // namespace torchops::TORCHOPS_TARGET

@@ -5,7 +5,11 @@
 // zeros are skipped, and outputs that see only zeros are set to the bias. An inf, a NaN or an
 // overflow survives every sum and product, so it shows in the outputs of its tile, and the direct
 // algorithm computes those again.
+//
+// No bit depends on how tiles form blocks and channels form shares, so the threads decide both.
 #pragma once
+
+#include <optional>
 
 #include "ops/conv3d/cpu/direct/target.h"
 #include "ops/conv3d/cpu/tasks.h"
@@ -43,10 +47,8 @@ struct Schedule {
   int ready = 3;       // axes of the weights that are transformed beforehand
   bool shared = true;  // all of them at once, or by each thread the share that it is at
 
-  Schedule(const Conv3d& conv, const Triple& tile)
-      : conv(conv),
-        tiling(conv, tile),
-        targets{conv.targets(), share_of_targets(tiling.block_count())} {
+  Schedule(const Conv3d& conv, const Tiling& tiling, int64_t widest_share)
+      : conv(conv), tiling(tiling), targets{conv.targets(), widest_share} {
     const double voxels = static_cast<double>(conv.target.batch) * volume_of(conv.target.size);
     const double data = voxels * conv.groups * (conv.sources() + conv.targets()) * sizeof(T);
     const double budget = std::clamp(kWeightShare * data, kWeightBytes, kMostWeightBytes);
@@ -57,6 +59,23 @@ struct Schedule {
   }
 
   int64_t shares() const { return conv.groups * targets.count; }
+  int64_t tasks() const { return shares() * tiling.block_count(); }
+
+  // Infinite if the scratch would be too large.
+  double cycles(int64_t threads) const {
+    const double points = volume_of(tiling.points), width = source_width + targets.width;
+    const double scratch = points * tiling.block(0).tiles() * width + 2.0 * ready_size() * !shared;
+    if (scratch * sizeof(T) > kMostThreadBytes) return kInfinity<double>;
+    const double tiles = 1.0 * volume_of(tiling.tiles) / tiling.block_count();
+    const double weights = points * conv.sources() * targets.width / kLanes<T>;
+    const double per_task = weights * (tile_product_cycles<T>(targets.width) * tiles +
+                                       kWeightCyclesPerBlock[3 - ready]) +
+                            kTransformCycles * points * tiles * width / kLanes<T>;
+    const double packing =
+        (kPackingCycles * ready_size() + kReorderCycles * conv.taps() * matrix) / kLanes<T>;
+    const double packed = shared ? 1.0 * shares() / threads : ceil_div(shares(), threads);
+    return per_task * ceil_div(tasks(), threads) + packing * packed;
+  }
 
   // The convolution from one group's sources to a share of its targets.
   Conv3d part(int64_t share) const {
@@ -148,10 +167,13 @@ class WeightPacker {
   int64_t chunks_, pitch_;
 };
 
-// The convolution that gives one box of one item's target.
-inline Conv3d cropped(Conv3d conv, int64_t item, const Box& box) {
+// The convolution that gives one box of some channels of one item's target.
+inline Conv3d cropped(Conv3d conv, int64_t item, const Box& box, cpu::Range channels) {
   conv.source = conv.source.items(item, 1);
   conv.target = conv.target.items(item, 1);
+  for (Volume* volume : {&conv.target, &conv.weight, &conv.bias}) {
+    *volume = volume->channel_range(channels.begin, channels.size());
+  }
   conv.target.offset += dot(box.first, conv.target.strides);
   conv.target.size = box.size;
   for (int axis = 0; axis < 3; ++axis) conv.padding[axis] -= box.first[axis];
@@ -237,12 +259,29 @@ class Worker {
     });
   }
 
-  // Computes directly the tiles of a layer that have an output which is not finite.
+  // Computes directly each vector of channels of a tile that has an output which is not finite.
   void repair(const TileBlock& layer) const {
-    const auto spoiled = [&](const TileBlock& tiles) { return !target_.holds(all_finite, tiles); };
-    if (!spoiled(layer)) return;
-    const auto [item, box] = target_.inside(part_.target, layer.bounds_of(spoiled));
-    direct_target::run<T>(cropped(part_, item, box), Lanes::kTargets, 1);
+    if (target_.holds(all_finite, layer)) return;
+    std::vector<std::pair<TileBlock, int64_t>> spoiled;
+    layer.for_each_tile([&](const TileBlock& tile) {
+      const Triple size = target_.inside(part_.target, tile).second.size;
+      for (int64_t first = 0; first < part_.targets(); first += kLanes<T>) {
+        if (!target_.holds(all_finite, tile, size, first)) spoiled.emplace_back(tile, first);
+      }
+    });
+    const auto compute = [&](const TileBlock& tiles, int64_t first, int64_t count) {
+      const auto [item, box] = target_.inside(part_.target, tiles);
+      const cpu::Range channels{first, std::min(first + count, part_.targets())};
+      direct_target::run<T>(cropped(part_, item, box, channels), Lanes::kTargets, 1);
+    };
+    if (std::ssize(spoiled) < layer.tiles() * ceil_div(part_.targets(), kLanes<T>)) {
+      for (const auto& [tile, first] : spoiled) compute(tile, first, kLanes<T>);
+      return;
+    }
+    static_assert(run_for(2) == run_for(1), "two vectors at once must give the same bits");
+    for (int64_t first = 0; first < part_.targets(); first += 2 * kLanes<T>) {
+      compute(layer, first, 2 * kLanes<T>);
+    }
   }
 
   // Convolves slice `parent` of the level above along `axis` and the axes after it.
@@ -277,7 +316,8 @@ class Worker {
                    .b = weights + panel.begin * s_.conv.sources(),
                    .b_step = panel.size(),
                    .c = target_.slice(2, point) + panel.begin,
-                   .c_rows = target_rows_.data()});
+                   .c_rows = target_rows_.data()},
+                  run_for(kMaxColumns));
     }
   }
 
@@ -293,26 +333,31 @@ class Worker {
   Conv3d part_{};  // of that share
 };
 
-// Infinite if the scratch would be too large.
+// Smaller blocks stream the weights more often, and narrower shares transform the source more
+// often. Either can pay where threads would be idle.
+template <class T>
+Schedule<T> schedule(const Conv3d& conv, const Triple& tile, int64_t threads) {
+  const Tiling tiling(conv, tile);
+  const int64_t widest = share_of_targets(tiling.block_count());
+  std::optional<Schedule<T>> best(std::in_place, conv, tiling, widest);
+  if (threads == 1 || best->tasks() >= 4 * threads) return *best;
+  for (int64_t tiles = kBlockTiles; tiles >= kBlockTiles / 8; tiles /= 2) {
+    for (int64_t share = widest; share >= kLanes<T>; share /= 2) {
+      const Schedule<T> other(conv, {conv, tile, tiles}, share);
+      if (other.cycles(threads) < best->cycles(threads)) best.emplace(other);
+    }
+  }
+  return *best;
+}
+
 template <class T>
 double cycles(const Conv3d& conv, const Triple& tile) {
-  const Schedule<T> s(conv, tile);
-  const double points = volume_of(s.tiling.points), tiles = volume_of(s.tiling.tiles);
-  const double width = s.source_width + s.targets.width;
-  const double scratch =
-      points * s.tiling.block(0).tiles() * width + 2.0 * s.ready_size() * !s.shared;
-  if (scratch * sizeof(T) > kMostThreadBytes) return kInfinity<double>;
-  const double weights = points * conv.sources() * s.targets.width / kLanes<T>;
-  const double per_block = kWeightCyclesPerBlock[3 - s.ready];
-  const double packing =
-      (kPackingCycles * s.ready_size() + kReorderCycles * conv.taps() * s.matrix) / kLanes<T>;
-  return s.shares() * (weights * (kTileProductCycles * tiles + per_block * s.tiling.block_count()) +
-                       packing + kTransformCycles * points * tiles * width / kLanes<T>);
+  return schedule<T>(conv, tile, 1).cycles(1);
 }
 
 template <class T>
 void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
-  const Schedule<T> s(conv, tile);
+  const Schedule<T> s = schedule<T>(conv, tile, threads);
   const cpu::Buffer<T> weights(s.shared ? s.shares() * s.ready_size() : 0);
   std::atomic<bool> finite_weights{true};
   const WeightPacker<T> packer(s, finite_weights);
@@ -323,8 +368,7 @@ void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
     });
   }
   if (finite_weights) {  // as far as is known: weights that are not shared are yet to be packed
-    share_tasks(s.shares() * s.tiling.block_count(), threads,
-                [&] { return Worker<T>(s, packer, weights.data()); });
+    share_tasks(s.tasks(), threads, [&] { return Worker<T>(s, packer, weights.data()); });
   }
   // Zero times such a weight is NaN, so no field is empty.
   if (!finite_weights) direct_target::run<T>(conv, Lanes::kTargets, threads);

@@ -17,20 +17,51 @@ namespace torchops::TORCHOPS_TARGET::winograd_weight {
 inline constexpr int64_t kShareBytes = 256;  // of channels, on either side
 // Source channels whose products are transformed together: one or two tiles, never a low one.
 constexpr int64_t product_rows(int64_t sources) { return sources <= 16 ? 16 : 12; }
-inline constexpr int64_t kShortestSlab = 4;  // blocks that pay for a slab's transforms
+// Blocks that pay for a slab's transforms, which weigh less where a block's own weigh more.
+constexpr int64_t shortest_slab(int64_t weights) { return weights <= 32 * 32 ? 2 : 4; }
 
+// Per vector of weights: to add to its running sum, and to transform that back and merge it.
+inline constexpr double kSumCyclesPerBlock = 2.5, kSumCyclesPerSlab = 3;
+
+// The slabs decide the bits, and the shares do not.
 template <class T>
 struct Schedule {
   const Conv3d& conv;
   Tiling tiling;
   Shares<T> sources{conv.sources(), kShareBytes / sizeof(T)};
   Shares<T> targets{conv.targets(), kShareBytes / sizeof(T)};
-  int64_t matrix = staggered<T>(sources.width * targets.width);
-  int64_t shares = conv.groups * sources.count * targets.count;
   int64_t slabs = std::bit_floor<uint64_t>(
-      std::clamp<int64_t>(tiling.block_count() / kShortestSlab, 1, ceil_div(kSumTasks, shares)));
+      std::clamp<int64_t>(tiling.block_count() / shortest_slab(sources.width * targets.width), 1,
+                          ceil_div(kSumTasks, shares())));
 
   Schedule(const Conv3d& conv, const Triple& tile) : conv(conv), tiling(conv, tile) {}
+
+  int64_t shares() const { return conv.groups * sources.count * targets.count; }
+  int64_t matrix() const { return staggered<T>(sources.width * targets.width); }
+
+  double cycles(int64_t threads) const {
+    const double points = volume_of(tiling.points), tiles = volume_of(tiling.tiles);
+    const double weights = points * conv.sources() / sources.count * targets.width / kLanes<T>;
+    const double per_share =
+        weights * (tile_product_cycles<T>(targets.width) * tiles +
+                   kSumCyclesPerBlock * tiling.block_count() + kSumCyclesPerSlab * slabs +
+                   kReorderCycles * conv.taps() / points) +
+        kTransformCycles * points * tiles * (sources.width + targets.width) / kLanes<T>;
+    return per_share / slabs * ceil_div(shares() * slabs, threads);
+  }
+
+  // Narrower shares transform each side more often, which can pay where threads would be idle.
+  void narrow_for(int64_t threads) {
+    if (threads == 1 || shares() * slabs >= 4 * threads) return;
+    Schedule other = *this;
+    for (int64_t rows = sources.most; rows >= kLanes<T>; rows /= 2) {
+      for (int64_t columns = kShareBytes / sizeof(T); columns >= kLanes<T>; columns /= 2) {
+        other.sources = {conv.sources(), rows}, other.targets = {conv.targets(), columns};
+        if (other.cycles(threads) < cycles(threads))
+          sources = other.sources, targets = other.targets;
+      }
+    }
+  }
 
   Triple kernel(int axes) const {
     return partly_transformed(conv.weight.size, tiling.points, axes);
@@ -44,7 +75,7 @@ class Worker {
       : s_(schedule),
         source_(schedule.tiling, true, schedule.sources.width),
         target_(schedule.tiling, false, schedule.targets.width),
-        sums_(volume_of(schedule.kernel(2)) * schedule.matrix),
+        sums_(volume_of(schedule.kernel(2)) * schedule.matrix()),
         product_pitch_(staggered<T>(height_ * schedule.targets.width)),
         products_(schedule.tiling.points[2] * product_pitch_),
         rows_(multiples(height_, 1)),
@@ -83,29 +114,30 @@ class Worker {
       T* sums = sums_.data();
       for (int64_t d = 0; d < s_.tiling.points[0]; ++d) {
         expand(1, d);
-        for (int64_t h = 0; h < s_.tiling.points[1]; ++h, sums += conv.weight.size[2] * s_.matrix) {
+        for (int64_t h = 0; h < s_.tiling.points[1];
+             ++h, sums += conv.weight.size[2] * s_.matrix()) {
           expand(2, h);
           add_products(window.tiles(), sources.size(), sums, started);
         }
       }
       started = true;
     }
-    if (!started) std::fill_n(sums_.data(), volume_of(s_.kernel(2)) * s_.matrix, T{});
+    if (!started) std::fill_n(sums_.data(), volume_of(s_.kernel(2)) * s_.matrix(), T{});
     // In place: a line's results land on lines that have been read.
     for (int axis = 1; axis >= 0; --axis) {
       transform_kernel<T>(Transform::kBackToWeight, s_.tiling, axis,
                           sources.size() * s_.targets.width,
-                          {sums_.data(), s_.kernel(axis + 1), s_.matrix},
-                          {sums_.data(), s_.kernel(axis), s_.matrix});
+                          {sums_.data(), s_.kernel(axis + 1), s_.matrix()},
+                          {sums_.data(), s_.kernel(axis), s_.matrix()});
     }
-    return {sums_.data(), static_cast<size_t>(conv.taps() * s_.matrix)};
+    return {sums_.data(), static_cast<size_t>(conv.taps() * s_.matrix())};
   }
 
   void finish(int64_t share) const {
     const Volume weights = weights_of(share);
     const int64_t width = s_.targets.width;
     write_box<T>(weights, {{}, weights.size},
-                 {sums_.data(), width, dense_pitch(weights.size, s_.matrix), width});
+                 {sums_.data(), width, dense_pitch(weights.size, s_.matrix()), width});
   }
 
  private:
@@ -127,11 +159,11 @@ class Worker {
         .channel_range(targets.begin, targets.size());
   }
 
-  // A tile adds nothing if it is zero on one side and finite on the other.
+  // A tile adds nothing if it is zero on one side and stays finite on the other.
   TileBlock contributing_tiles() const {
     return source_.whole().bounds_of([&](const TileBlock& tile) {
-      if (source_.holds(all_zero, tile)) return !target_.holds(all_finite, tile);
-      return !(target_.holds(all_zero, tile) && source_.holds(all_finite, tile));
+      if (source_.holds(all_zero, tile)) return !target_.holds(all_moderate, tile);
+      return !(target_.holds(all_zero, tile) && source_.holds(all_moderate, tile));
     });
   }
 
@@ -159,7 +191,7 @@ class Worker {
                        .lookahead = &lookahead_});
         }
       }
-      const Lines<T> taps{sums + first * width, s_.matrix};
+      const Lines<T> taps{sums + first * width, s_.matrix()};
       transform<T>(Transform::kBackToWeight, s_.tiling.along(2), {rows * width},
                    {products_.data(), product_pitch_}, taps, accumulate ? taps : Lines<T>{});
     }
@@ -175,25 +207,17 @@ class Worker {
   std::vector<cpu::Range> panels_ = panels_of<T>(s_.targets.width);
 };
 
-// Per vector of weights: to add to its running sum, and to transform that back and merge it.
-inline constexpr double kSumCyclesPerBlock = 2.5, kSumCyclesPerSlab = 3;
-
 template <class T>
 double cycles(const Conv3d& conv, const Triple& tile) {
-  const Schedule<T> s(conv, tile);
-  const double points = volume_of(s.tiling.points), tiles = volume_of(s.tiling.tiles);
-  const double weights = points * conv.sources() / s.sources.count * s.targets.width / kLanes<T>;
-  const double width = s.sources.width + s.targets.width;
-  return s.shares *
-         (weights * (kTileProductCycles * tiles + kSumCyclesPerBlock * s.tiling.block_count() +
-                     kSumCyclesPerSlab * s.slabs + kReorderCycles * conv.taps() / points) +
-          kTransformCycles * points * tiles * width / kLanes<T>);
+  return Schedule<T>(conv, tile).cycles(1);
 }
 
 template <class T>
 void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
-  const Schedule<T> s(conv, tile);
-  ordered_sum<T>(s.shares, s.tiling.block_count(), s.slabs, threads, [&] { return Worker<T>(s); });
+  Schedule<T> s(conv, tile);
+  s.narrow_for(threads);
+  ordered_sum<T>(s.shares(), s.tiling.block_count(), s.slabs, threads,
+                 [&] { return Worker<T>(s); });
 }
 
 }  // namespace torchops::TORCHOPS_TARGET::winograd_weight
