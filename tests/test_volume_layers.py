@@ -13,7 +13,7 @@ import torchops
 from models import native_ops
 from sample import assert_close, leaves, randn
 from torchops import accelerate
-from torchops.adoption import rule
+from torchops.adoption import rule, volume_layers
 
 LAYERS = {
     "instance": partial(nn.InstanceNorm3d, 6),
@@ -36,6 +36,7 @@ each_layer = pytest.mark.parametrize("name", LAYERS)
 @pytest.fixture(autouse=True)
 def _take_smaller_volumes_too(monkeypatch):
     monkeypatch.setattr(rule, "FEWEST_VOLUME_ELEMENTS", 1 << 14)
+    monkeypatch.setattr(volume_layers, "_FROZEN_EFFORT", 1)
 
 
 def pair(make):

@@ -20,8 +20,9 @@ from torchops.ops.lstm_stack import ALL_STEPS, Stack, run_cell, run_packed, run_
 
 @contextmanager
 def accelerated(*, algorithm: Algorithm = "auto") -> Iterator[None]:
-    """Inside it, this thread's calls of ``F.conv3d``, ``F.conv_transpose3d``, ``F.ctc_loss`` and of
-    the stock LSTM and its cell run on our kernels. It is also a decorator.
+    """Inside it, this thread's calls of ``F.conv3d``, ``F.conv_transpose3d``, ``F.ctc_loss``, of
+    the stock LSTM and its cell, and of the layers between 3D convolutions run on our kernels. It is
+    also a decorator.
 
     A call that ours cannot take faithfully goes to PyTorch. `algorithm` goes to each convolution.
     """

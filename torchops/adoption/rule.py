@@ -64,7 +64,7 @@ def lstm_is_for_tiles(input: Any, weight_hh: Tensor) -> bool:
     return is_large and (autocast_dtype(input) or input.dtype) is torch.bfloat16
 
 
-def is_a_volume_for_us(input: Any, *others: Tensor | None, effort: int = 1) -> bool:
+def is_a_volume_for_us(input: Any, *others: Tensor | None, effort: float = 1) -> bool:
     """For the layers between convolutions, whose kernels are for the CPU alone. On a small volume
     PyTorch's own start sooner, unless they spend `effort` times as much on an element. An exported
     program keeps those too, so that it needs no lowering.
@@ -73,7 +73,7 @@ def is_a_volume_for_us(input: Any, *others: Tensor | None, effort: int = 1) -> b
     """
     if type(input) is not Tensor or not input.is_cpu or input.dim() != 5:
         return False
-    small = input.numel() * effort < FEWEST_VOLUME_ELEMENTS
+    small = input.numel() < round(FEWEST_VOLUME_ELEMENTS / effort)
     if _is_compiling():
         # Without a guard, so that a dynamic size compiles once.
         from torch.fx.experimental.symbolic_shapes import statically_known_true

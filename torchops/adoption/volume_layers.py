@@ -19,7 +19,10 @@ from torchops.ops.upsample3d import upsample3d
 from torchops.ops.volume_norm import volume_norm, with_statistics
 from torchops.ops.volume_norm_factors import fusable_norm
 
+_PLAIN = Tensor, nn.Parameter
 _TRILINEAR_EFFORT = 64  # eight outputs for each element, and eight elements for each output
+_FROZEN_EFFORT = 1 / 8  # with statistics given, PyTorch's norm is one pass too
+_MANY_CHANNELS = 64
 _PRELU_EFFORT = 4  # PyTorch's backward is a scalar loop
 
 
@@ -42,7 +45,7 @@ def _normalize(
     momentum: float,
     eps: float,
 ) -> Tensor | None:
-    if not is_a_volume_for_us(input, *running, *affine):
+    if not is_a_volume_for_us(input, *running, *affine, effort=1 if measures else _FROZEN_EFFORT):
         return None
     channels, tracks = input.shape[1], running[0] is not None
     count = math.prod(input.shape[2:]) * (len(input) if across_batch else 1)
@@ -114,6 +117,8 @@ def group_norm(
     if not is_a_volume_for_us(input, weight, bias) or num_groups < 1 or input.shape[1] % num_groups:
         return None
     fuses = torch.compiler.is_compiling() and not torch.is_grad_enabled()
+    if not fuses and input.stride(1) < input.stride(4) and input.shape[1] >= _MANY_CHANNELS:
+        return None  # with so many channels last, PyTorch's kernel is the quicker
     return (fusable_norm if fuses else volume_norm)(input, num_groups, weight, bias, eps)
 
 
@@ -157,6 +162,8 @@ def interpolate(
         return None
     if mode == "nearest" and (align_corners is not None or not _doubles(input, size, scale_factor)):
         return None
+    if mode == "nearest" and input.stride(1) < input.stride(4) and not input.requires_grad:
+        return None  # with channels last, PyTorch's forward alone is the quicker
     return _unless_refused(upsample3d, input, size, scale_factor, mode, bool(align_corners))
 
 
@@ -183,13 +190,10 @@ def _is_for_our_activations(input: Tensor, effort: int = 1) -> bool:
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor | None:
-    if not _is_for_our_activations(input, _PRELU_EFFORT) or type(weight) not in (
-        Tensor,
-        nn.Parameter,
-    ):
-        return None
-    if not torch.is_grad_enabled() or not (input.requires_grad or weight.requires_grad):
+    if not torch.is_grad_enabled() or not _is_for_our_activations(input, _PRELU_EFFORT):
         return None  # PyTorch's forward alone is as quick
+    if type(weight) not in _PLAIN or not (input.requires_grad or weight.requires_grad):
+        return None
     return _unless_refused(_prelu, input, weight) if weight.is_cpu else None
 
 

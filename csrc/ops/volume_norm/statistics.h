@@ -20,8 +20,19 @@ struct NormSets {
   bool across_batch;
 
   int64_t count() const { return across_batch ? groups : shape.batch * groups; }
-  int64_t of(int64_t plane) const { return plane / (shape.channels / groups) % count(); }
   double elements() const { return 1.0 * shape.planes() / count() * shape.voxels; }
+
+  // Calls visit(plane, its channel, its set).
+  template <class Visit>
+  void for_each_plane(Visit visit) const {
+    const int64_t width = shape.channels / groups;
+    for (int64_t item = 0, plane = 0; item < shape.batch; ++item) {
+      for (int64_t group = 0, channel = 0; group < groups; ++group) {
+        const int64_t set = across_batch ? group : item * groups + group;
+        for (const int64_t end = channel + width; channel < end;) visit(plane++, channel++, set);
+      }
+    }
+  }
 };
 
 template <class S>
@@ -38,45 +49,46 @@ class Norm {
         weights_(std::move(weights)),
         means_(means),
         centres_(planes_),
-        scales_(planes_) {
-    for (int64_t plane = 0; plane < planes_; ++plane) {
-      centres_[plane] = static_cast<T>(means[sets.of(plane)]);
-      scales_[plane] = 1 / std::sqrt(variances[sets.of(plane)] + eps);
-    }
+        scales_(sets.count()) {
+    for (size_t set = 0; set < scales_.size(); ++set)
+      scales_[set] = 1 / std::sqrt(variances[set] + eps);
+    sets.for_each_plane(
+        [&](int64_t plane, int64_t, int64_t set) { centres_[plane] = static_cast<T>(means[set]); });
   }
 
   // Each set's mean and biased variance.
   static void measure(const NormSets& sets, const S* x, double* means, double* variances) {
-    const auto [batch, channels, voxels, channels_last] = sets.shape;
-    std::vector<T> centres(batch * channels);
-    for (int64_t plane = 0; plane < batch * channels; ++plane) {
-      const int64_t c = channels_last ? plane % channels : 0;
-      centres[plane] = x[(plane - c) * voxels + c];
-    }
+    const PlaneShape& shape = sets.shape;
+    std::vector<T> centres(shape.planes());
+    sets.for_each_plane([&](int64_t plane, int64_t channel, int64_t) {
+      const int64_t c = shape.channels_last ? channel : 0;
+      centres[plane] = x[(plane - c) * shape.voxels + c];
+    });
     std::vector<PlaneSums> sums(centres.size());
-    TORCHOPS_ON_CPU(sum_planes<S>)({sets.shape, x, nullptr, centres.data(), sums.data()});
+    TORCHOPS_ON_CPU(sum_planes<S>)({shape, x, nullptr, centres.data(), sums.data()});
     std::fill_n(means, sets.count(), 0);
     std::fill_n(variances, sets.count(), 0);
-    const auto mean_of = [&](int64_t plane) { return centres[plane] + sums[plane].first / voxels; };
-    for (size_t plane = 0; plane < sums.size(); ++plane) {
-      means[sets.of(plane)] += mean_of(plane) * (voxels / sets.elements());
-    }
-    for (size_t plane = 0; plane < sums.size(); ++plane) {
-      const auto [first, second] = sums[plane];
-      const double within = std::max(second - first * first / voxels, 0.0);
-      const double apart = mean_of(plane) - means[sets.of(plane)];
-      variances[sets.of(plane)] += (within + voxels * apart * apart) / sets.elements();
-    }
+    const double per_voxel = 1.0 / shape.voxels, share = shape.voxels / sets.elements();
+    const auto mean_of = [&](int64_t plane) {
+      return centres[plane] + sums[plane].first * per_voxel;
+    };
+    sets.for_each_plane(
+        [&](int64_t plane, int64_t, int64_t set) { means[set] += mean_of(plane) * share; });
+    sets.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
+      const double first = sums[plane].first * per_voxel, apart = mean_of(plane) - means[set];
+      const double within = std::max(sums[plane].second * per_voxel - first * first, 0.0);
+      variances[set] += (within + apart * apart) * share;
+    });
   }
 
   // (3, planes): y = (x - centre) slope + constant.
   void write_factors(const std::vector<double>& biases, T* factors) const {
-    for (int64_t plane = 0; plane < planes_; ++plane) {
-      const double slope = weights_[channel(plane)] * scales_[plane];
+    sets_.for_each_plane([&](int64_t plane, int64_t channel, int64_t set) {
+      const double slope = weights_[channel] * scales_[set];
       factors[plane] = centres_[plane];
       factors[planes_ + plane] = slope;
-      factors[2 * planes_ + plane] = biases[channel(plane)] + slope * centre_less_mean(plane);
-    }
+      factors[2 * planes_ + plane] = biases[channel] + slope * centre_less_mean(set);
+    });
   }
 
   void forward(const std::vector<double>& biases, S* y) const {
@@ -90,52 +102,51 @@ class Norm {
   std::vector<PlaneSums> sum_gradient(const S* g) const {
     std::vector<PlaneSums> sums(planes_);
     TORCHOPS_ON_CPU(sum_planes<S>)({sets_.shape, x_, g, centres_.data(), sums.data()});
-    for (int64_t plane = 0; plane < planes_; ++plane) {
-      sums[plane].second += sums[plane].first * centre_less_mean(plane);
-    }
+    sets_.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
+      sums[plane].second += sums[plane].first * centre_less_mean(set);
+    });
     return sums;
   }
 
   void add_parameter_gradients(const std::vector<PlaneSums>& sums, std::vector<double>& of_weights,
                                std::vector<double>& of_biases) const {
-    for (int64_t plane = 0; plane < planes_; ++plane) {
-      of_weights[channel(plane)] += sums[plane].second * scales_[plane];
-      of_biases[channel(plane)] += sums[plane].first;
-    }
+    sets_.for_each_plane([&](int64_t plane, int64_t channel, int64_t set) {
+      of_weights[channel] += sums[plane].second * scales_[set];
+      of_biases[channel] += sums[plane].first;
+    });
   }
 
   // `sums` is null if the statistics were given.
   void input_gradient(const S* g, const std::vector<PlaneSums>* sums, S* dx) const {
     std::vector<PlaneSums> shares(sets_.count());
-    for (int64_t plane = 0; sums && plane < planes_; ++plane) {
-      const double weight = weights_[channel(plane)] / sets_.elements();
-      shares[sets_.of(plane)].first += weight * (*sums)[plane].first;
-      shares[sets_.of(plane)].second += weight * (*sums)[plane].second;
-    }
+    const double per_element = 1 / sets_.elements();
+    sets_.for_each_plane([&](int64_t plane, int64_t channel, int64_t set) {
+      if (!sums) return;
+      shares[set].first += weights_[channel] * per_element * (*sums)[plane].first;
+      shares[set].second += weights_[channel] * per_element * (*sums)[plane].second;
+    });
     std::vector<T> of_x(planes_), of_g(planes_), constants(planes_);
-    for (int64_t plane = 0; plane < planes_; ++plane) {
-      const auto [first, second] = shares[sets_.of(plane)];
-      const double r = scales_[plane], slope = -r * r * r * second;
+    sets_.for_each_plane([&](int64_t plane, int64_t channel, int64_t set) {
+      const double r = scales_[set], slope = -r * r * r * shares[set].second;
       of_x[plane] = slope;
-      of_g[plane] = r * weights_[channel(plane)];
-      constants[plane] = sums ? slope * centre_less_mean(plane) - r * first : 0;
-    }
+      of_g[plane] = r * weights_[channel];
+      constants[plane] = sums ? slope * centre_less_mean(set) - r * shares[set].first : 0;
+    });
     TORCHOPS_ON_CPU(map_planes<S>)({sets_.shape, sums ? x_ : nullptr, g, centres_.data(),
                                     of_x.data(), of_g.data(), constants.data(), dx});
   }
 
  private:
-  int64_t channel(int64_t plane) const { return plane % sets_.shape.channels; }
   // What rounding the mean to a centre changed.
-  double centre_less_mean(int64_t plane) const { return centres_[plane] - means_[sets_.of(plane)]; }
+  double centre_less_mean(int64_t set) const { return static_cast<T>(means_[set]) - means_[set]; }
 
   NormSets sets_;
   int64_t planes_;
   const S* x_;
   std::vector<double> weights_;
   const double* means_;
-  std::vector<T> centres_;
-  std::vector<double> scales_;  // r
+  std::vector<T> centres_;      // by plane
+  std::vector<double> scales_;  // r, by set
 };
 
 }  // namespace torchops

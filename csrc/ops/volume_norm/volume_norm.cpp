@@ -84,9 +84,9 @@ class Layer {
     std::vector<double> values(count, otherwise);
     if (!tensor) return values;
     dispatch_float(check, name, tensor->scalar_type(), [&]<class S>() {
-      for (int64_t i = 0; i < count; ++i) {
-        values[i] = static_cast<Compute<S>>(read<S>(*tensor)[i * tensor->stride(0)]);
-      }
+      const S* const data = read<S>(*tensor);
+      const int64_t stride = tensor->stride(0);
+      for (int64_t i = 0; i < count; ++i) values[i] = static_cast<Compute<S>>(data[i * stride]);
     });
     return values;
   }

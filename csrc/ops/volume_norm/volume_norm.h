@@ -36,7 +36,7 @@ struct SumPlanes {
 template <class S>
 struct MapPlanes {
   PlaneShape shape;
-  const S *x, *w;  // null leaves a term out
+  const S *x, *w;  // null leaves a term out, but not both
   const Compute<S>*centres, *of_x, *of_w, *constants;
   S* result;  // out
 };

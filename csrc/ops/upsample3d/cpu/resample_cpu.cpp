@@ -17,6 +17,12 @@ constexpr int64_t kElementsPerThread = 1 << 14;
 template <class From, class To>
 void blend(const std::vector<Tap>& taps, const From* lines, int64_t length, To* target) {
   using T = Compute<From>;
+  if constexpr (std::is_same_v<From, To>) {
+    if (taps.size() == 1 && taps[0].weight == 1) {  // the nearest voxel
+      std::copy_n(lines + taps[0].source * length, length, target);
+      return;
+    }
+  }
   if (taps.size() == 2) {  // by far the most common
     const From *a = lines + taps[0].source * length, *b = lines + taps[1].source * length;
     const Vec<T> of_a = broadcast<T>(taps[0].weight), of_b = broadcast<T>(taps[1].weight);

@@ -1,86 +1,70 @@
-// Cuts a volume into tasks, and a task into strips that fit in the first cache. Both depend on the
+// What both memory formats do to a strip: a part of a volume that fits in the first cache. Strips
+// are summed in the data's precision, and their sums in double. Tasks and strips depend on the
 // shape alone, so sums have the same bits on any number of threads.
 #pragma once
 
+#include "cpu/shuffle.h"
 #include "cpu/threads.h"
-#include "cpu/vec.h"
 #include "ops/volume_norm/volume_norm.h"
 
 namespace torchops::TORCHOPS_TARGET {
 
-// A column of vectors. Its lanes are neighbouring planes, or neighbouring voxels of one plane.
-struct Strip {
-  int64_t offset, rows, stride, lanes;
-  int64_t plane;  // of the first lane
+inline constexpr int64_t kTaskElements = 1 << 15, kStripElements = 1 << 11;
+
+template <class V>
+struct Sums {
+  V first{}, second{};
 };
 
+// Adds up term(first + i * stride, sums) for i < count, in chains that do not wait for one another.
+template <class T, class Term>
+TORCHOPS_INLINE Sums<Vec<T>> sum_vectors(int64_t first, int64_t count, int64_t stride, Term term) {
+  constexpr int kChains = 4;
+  Sums<Vec<T>> sums[kChains];
+  for (; count >= kChains; count -= kChains) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kChains; ++i, first += stride) term(first, sums[i]);
+  }
+  for (; count > 0; --count, first += stride) term(first, sums[0]);
+  return {(sums[0].first + sums[1].first) + (sums[2].first + sums[3].first),
+          (sums[0].second + sums[1].second) + (sums[2].second + sums[3].second)};
+}
+
+// The sums of w and of w d.
+template <class V>
+TORCHOPS_INLINE void add_term(V w, V d, Sums<V>& sums) {
+  sums = {sums.first + w, fma(w, d, sums.second)};
+}
+
+// A plane's centre may be an outlier. So a strip's squares are taken about its own mean, which lies
+// e from the centre, and moved: sum (d + e)^2 = sum d^2 + e (2 sum d + count e).
+TORCHOPS_INLINE void add_moved(double first, double second, double count, double e,
+                               double& total_first, double& total_second) {
+  total_first += first + count * e;
+  total_second += second + e * (2 * first + count * e);
+}
+
+// The factors of MapPlanes, for a vector.
 template <class T>
-class Strips {
- public:
-  explicit Strips(const PlaneShape& shape)
-      : shape_(shape),
-        width_(shape.channels_last ? shape.channels : 1),
-        task_voxels_(std::max<int64_t>(kTaskElements / width_, kFewestTaskVoxels)),
-        tasks_per_owner_(ceil_div(shape.voxels, task_voxels_)) {}
-
-  // A task covers some voxels of `width` planes, starting at `first_plane`.
-  int64_t tasks() const { return shape_.planes() / width_ * tasks_per_owner_; }
-  int64_t width() const { return width_; }
-  int64_t first_plane(int64_t task) const { return task / tasks_per_owner_ * width_; }
-
-  // A value per plane, as the strip's lanes need it.
-  Vec<T> spread(const T* values, const Strip& strip) const {
-    const T* first = values + strip.plane;
-    return shape_.channels_last ? load_first(first, strip.lanes) : broadcast(*first);
-  }
-
-  // Calls visit(task, strip).
-  template <class Visit>
-  void for_each(Visit visit) const {
-    const int64_t elements = std::min(task_voxels_, shape_.voxels) * width_;
-    cpu::parallel_for(tasks(), ceil_div(kTaskElements, elements), [&](int64_t begin, int64_t end) {
-      for (int64_t task = begin; task < end; ++task) {
-        for_each_of(task, [&](const Strip& strip) { visit(task, strip); });
-      }
-    });
-  }
-
- private:
-  static constexpr int64_t kTaskElements = 1 << 15, kFewestTaskVoxels = 256;
-  static constexpr int64_t kStripElements = 1 << 11, kFewestStripRows = 16;
-
-  template <class Visit>
-  void for_each_of(int64_t task, Visit visit) const {
-    const int64_t plane = first_plane(task), start = plane * shape_.voxels;
-    const int64_t begin = task % tasks_per_owner_ * task_voxels_;
-    const int64_t end = std::min(begin + task_voxels_, shape_.voxels);
-    if (shape_.channels_last) {
-      const int64_t rows = std::max(kStripElements / width_, kFewestStripRows);
-      for (int64_t voxel = begin; voxel < end; voxel += rows) {
-        for (int64_t c = 0; c < width_; c += kLanes<T>) {
-          visit({start + voxel * width_ + c, std::min(rows, end - voxel), width_,
-                 std::min<int64_t>(kLanes<T>, width_ - c), plane + c});
-        }
-      }
-      return;
-    }
-    const int64_t whole = end - (end - begin) % kLanes<T>;
-    for (int64_t voxel = begin; voxel < whole; voxel += kStripElements) {
-      const int64_t rows = std::min(kStripElements, whole - voxel) / kLanes<T>;
-      visit({start + voxel, rows, kLanes<T>, kLanes<T>, plane});
-    }
-    if (whole < end) visit({start + whole, 1, 0, end - whole, plane});
-  }
-
-  PlaneShape shape_;
-  int64_t width_, task_voxels_, tasks_per_owner_;
+struct Factors {
+  Vec<T> centre, of_x, of_w, constant;
 };
 
-// Calls body(lanes), with a constant where the strip's vectors are whole.
-template <class T, class Body>
-TORCHOPS_INLINE void with_lanes(const Strip& strip, Body body) {
-  if (strip.lanes == kLanes<T>) return body(std::integral_constant<int64_t, kLanes<T>>{});
-  body(strip.lanes);
+// Maps [first, first + count), with factors_of(offset from the first).
+template <bool HasX, bool HasW, class S, class FactorsOf>
+TORCHOPS_INLINE void map_run(const S* x, const S* w, S* result, int64_t first, int64_t count,
+                             FactorsOf factors_of) {
+  using T = Compute<S>;
+  const auto map = [&](int64_t i, int64_t lanes) __attribute__((always_inline)) {
+    const Factors<T> factors = factors_of(i);
+    Vec<T> value = factors.constant;
+    if (HasX) value = fma(load_first(x + first + i, lanes) - factors.centre, factors.of_x, value);
+    if (HasW) value = fma(load_first(w + first + i, lanes), factors.of_w, value);
+    store_first(result + first + i, value, lanes);
+  };
+  if (count < kLanes<T>) return map(0, count);
+  for (int64_t i = 0; i < count - kLanes<T>; i += kLanes<T>) map(i, kLanes<T>);
+  map(count - kLanes<T>, kLanes<T>);  // which steps back to be a whole vector
 }
 
 }  // namespace torchops::TORCHOPS_TARGET
