@@ -8,6 +8,7 @@ from torch.overrides import TorchFunctionMode
 
 import torchops
 from contract import Contract
+from contract_pytorch import RawCalls
 from sample import Sample, also_emulated, assert_same_bits, randn
 from torchops.reference.fractional_pool import fractional_max_pool2d as reference
 
@@ -212,3 +213,22 @@ def own_assertions():
 
     yield lambda: pool(0, 3), "within its axis"
     yield lambda: pool(1, 1), "more than the one before"
+
+
+@pytest.mark.parametrize("even", [False, True])
+@pytest.mark.parametrize("factor", [1.01, 2**0.5, 2])
+def test_the_kernel_draws_the_edges_that_a_graph_does(even, factor):
+    def edges():
+        generator = torch.Generator().manual_seed(0)
+        return torchops.fractional_edges(range(2, 300), factor, even=even, generator=generator)
+
+    with RawCalls() as watched:  # which plain inference is not
+        expected = edges()
+    assert not watched.calls
+    assert torch.equal(edges(), expected)
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_the_module_can_be_traced_at_one_size():
+    pool, (example, other) = torchops.nn.FractionalMaxPool2d(1.5).eval(), randn(2, 2, 3, 9, 11)
+    torch.testing.assert_close(torch.jit.trace(pool, example)(other), pool(other))

@@ -38,6 +38,7 @@ class FractionalMaxPool2d(nn.Module):
                 f"got {tuple(input.shape)}"
             )
         batch, _, *limits = input.shape
+        limits = list(map(int, limits)) if torch.jit.is_tracing() else limits  # a trace fixes them
         given = None if sizes is None else as_numbers(_NAME, "sizes", sizes)
         if given is not None and given.shape != (batch, 2):
             raise ValueError(

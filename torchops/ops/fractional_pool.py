@@ -9,12 +9,13 @@ from torch import Tensor
 
 from torchops._arguments import Discrete, as_discrete, as_float, as_numbers, check_tensor
 from torchops._native import ops
-from torchops._wiring.autograd import wire
+from torchops._wiring.autograd import can_read, for_plain_inference, is_plain_inference, wire
 from torchops._wiring.function import NativeFunction
-from torchops._wiring.private import assert_async, run_kernel, save
+from torchops._wiring.private import assert_async, run_bare_kernel, run_kernel, save
 from torchops.reference import fractional_pool as reference
 
 _OP = "fractional_max_pool2d"
+_make_edges = for_plain_inference(ops._fractional_edges.default)
 _CODES_PER_ROW = reference.LONGEST_STEP + 1
 
 
@@ -123,6 +124,8 @@ def as_factor(op: str, value: float) -> float:
 
 def checked_sizes(op: str, sizes: Tensor, limit: int) -> Tensor:
     """As int64. Sizes that the host cannot read without waiting are left to an assertion."""
+    if can_read(sizes) and all(type(n) is int and 2 <= n <= limit for n in sizes.tolist()):
+        return sizes.long()
     wide = sizes.detach().double()
     good = (wide >= 2) & (wide <= limit) & (wide == wide.floor())
     if torch.compiler.is_compiling() or not sizes.is_cpu:
@@ -141,20 +144,25 @@ def make_edges(
     sizes: Tensor, factor: float, room: int, even: bool, generator: torch.Generator | None = None
 ) -> tuple[Tensor, Tensor]:
     """(B, room + 1) edges, and how many windows each size has."""
+    keys = None
+    if not even:
+        device = sizes.device if generator is None else generator.device
+        shape = sizes.shape[0], room
+        keys = torch.rand(shape, dtype=torch.float64, device=device, generator=generator).to(
+            sizes.device
+        )
+    if can_read(sizes, keys) and is_plain_inference(sizes):
+        return run_bare_kernel(_make_edges, (sizes, keys, factor, room))
     sizes = sizes[:, None]
     # On a GPU, PyTorch and its compiler divide by a constant through its reciprocal, which rounds
     # unlike `pooled_size`. No size is below the factor, so this is the factor, but no constant.
     divisor = sizes.double().clamp(max=factor)
     counts = torch.minimum((sizes / divisor).ceil().long(), sizes - 1)
     index = torch.arange(room + 1, device=sizes.device)
-    if even:
+    if keys is None:
         edges = (2 * index * (sizes - 1) + counts) // (2 * counts)
     else:
-        device = sizes.device if generator is None else generator.device
-        keys = torch.rand(
-            sizes.shape[0], room, dtype=torch.float64, device=device, generator=generator
-        )
-        order = torch.where(index[1:] <= counts, keys.to(sizes.device), 2).argsort(1)
+        order = torch.where(index[1:] <= counts, keys, 2).argsort(1)
         edges = F.pad((1 + (order < sizes - counts - 1)).cumsum(1), (1, 0))
     return torch.where(index <= counts, edges, -1), counts[:, 0]
 
