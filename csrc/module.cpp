@@ -5,8 +5,8 @@
 #include <pybind11/stl.h>
 
 #include "core/fresh_memory.h"
-#include "cpu/isa.h"
 #include "core/rehearsal.h"
+#include "cpu/isa.h"
 #include "ops/decode/python/bindings.h"
 #include "ops/edit_distance/edit_counts.h"
 #include "ops/lstm/bfloat16_unit.h"

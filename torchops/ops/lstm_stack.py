@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchops._native import ops
+from torchops._native import _C, ops
 from torchops._wiring.autocast import autocast_dtype
 from torchops._wiring.autograd import for_plain_inference, is_plain_inference
 from torchops._wiring.private import any_autocast_enabled, run_bare_kernel
@@ -196,7 +196,7 @@ def run_packed(
 
 def _repays_packing(x: Tensor, weights: Sequence[Tensor]) -> bool:
     """Whether a cell's step with gradients is quicker as a layer than on PyTorch's products."""
-    if not x.is_cpu or x.dtype not in _WIDE or any_autocast_enabled():
+    if not x.is_cpu or x.dtype not in _WIDE or any_autocast_enabled() or _C.isa() != "avx512":
         return False
     return len(x) >= 4 and len(x) * (weights[0].numel() + weights[1].numel()) >= 1 << 22
 

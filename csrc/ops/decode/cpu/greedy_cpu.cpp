@@ -11,7 +11,7 @@ namespace {
 // Work is counted in scores read.
 constexpr int64_t kFrameCost = 48, kWorkPerThread = 1 << 15;
 // A task is a tile of frames and sequences, so that either layout is read in long runs.
-constexpr int64_t kTileRows = 256, kTileSequences = 16;
+constexpr int64_t kTileRows = 256, kTileSequences = 16, kFewestTileFrames = 4;
 
 template <class S>
 void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t threads,
@@ -21,20 +21,20 @@ void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t th
   const int64_t groups = ceil_div(problem.batch, kTileSequences);
   // Few sequences make a longer tile, unless their frames are so wide that a few fill a thread.
   const int64_t tile_frames =
-      std::clamp(kWorkPerThread / classes, kTileRows / kTileSequences,
+      std::clamp(kWorkPerThread / classes, kFewestTileFrames,
                  kTileRows / std::clamp<int64_t>(problem.batch, 1, kTileSequences));
   cpu::uneven_tasks(groups * ceil_div(frames, tile_frames), threads, [&](int64_t tile) {
-      const int64_t first_b = tile % groups * kTileSequences, first_t = tile / groups * tile_frames;
-      for (int64_t b = first_b; b < std::min(problem.batch, first_b + kTileSequences); ++b) {
-        const int64_t end = std::min(lengths[b], first_t + tile_frames);
-        for (int64_t t = first_t; t < end; ++t) {
-          const S* upcoming = classes > 256 ? scores.row(std::min(t + 1, end - 1), b)
-                                            : scores.row(t, std::min(b + 1, problem.batch - 1));
-          const auto peak = find_peak(scores.row(t, b), classes, upcoming);
-          problem.tokens[b * frames + t] = peak.best;
-          sums[b * frames + t] = peak.sum();
-        }
+    const int64_t first_b = tile % groups * kTileSequences, first_t = tile / groups * tile_frames;
+    for (int64_t b = first_b; b < std::min(problem.batch, first_b + kTileSequences); ++b) {
+      const int64_t end = std::min(lengths[b], first_t + tile_frames);
+      for (int64_t t = first_t; t < end; ++t) {
+        const S* upcoming = classes > 256 ? scores.row(std::min(t + 1, end - 1), b)
+                                          : scores.row(t, std::min(b + 1, problem.batch - 1));
+        const auto peak = find_peak(scores.row(t, b), classes, upcoming);
+        problem.tokens[b * frames + t] = peak.best;
+        sums[b * frames + t] = peak.sum();
       }
+    }
   });
 }
 

@@ -285,26 +285,25 @@ void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
   // Without a projection a slice's gates need only its own columns of dh, so two stages merge.
   const int stages = directions[0].in.weight_hr ? 3 : 2;
   const std::vector<cpu::Range> chunks = schedule.chunks(chunk_rows(sizes));
-  Team::of<T>(sizes, schedule, Form::kPacked, /*is_forward=*/false)
-      .launch([&](const Team& team) {
-        team.share_out([&](int d, Share share) { passes[d]->prepare(share, d == 0 || !shared); });
-        for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
-          const cpu::Range steps = *chunk;
-          team.run_steps(steps, /*backwards=*/true, stages,
-                         [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
-                           const int64_t row =
-                               schedule.first_row(step) - schedule.first_row(steps.begin);
-                           if (stage == 0) passes[d]->receive(step, row, ranks, slice);
-                           if (stage == stages - 2)
-                             passes[d]->differentiate_gates(step, row, ranks, slice);
-                           if (stage == stages - 1) passes[d]->propagate(step, row, ranks, slice);
-                         });
-          team.share_out([&](int d, Share share) {
-            passes[d]->add_weight_gradients(steps, share);
-            passes[d]->add_input_gradient(steps, share, sums);
-          });
-        }
+  Team<T>(sizes, schedule, Form::kPacked, /*is_forward=*/false).launch([&](const Team<T>& team) {
+    team.share_out([&](int d, Share share) { passes[d]->prepare(share, d == 0 || !shared); });
+    for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
+      const cpu::Range steps = *chunk;
+      team.run_steps(steps, /*backwards=*/true, stages,
+                     [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
+                       const int64_t row =
+                           schedule.first_row(step) - schedule.first_row(steps.begin);
+                       if (stage == 0) passes[d]->receive(step, row, ranks, slice);
+                       if (stage == stages - 2)
+                         passes[d]->differentiate_gates(step, row, ranks, slice);
+                       if (stage == stages - 1) passes[d]->propagate(step, row, ranks, slice);
+                     });
+      team.share_out([&](int d, Share share) {
+        passes[d]->add_weight_gradients(steps, share);
+        passes[d]->add_input_gradient(steps, share, sums);
       });
+    }
+  });
   for (int d = 0; d < sizes.directions; ++d) passes[d]->write_state_gradients();
 }
 

@@ -12,7 +12,8 @@ static_assert(kPanelVectors == 4, "a panel holds the four gates");
 
 constexpr int64_t kChunkRowsPerThread = 48, kFewestRowsPerThread = 12;
 
-int64_t chunk_rows(const Team& team) {
+template <class T>
+int64_t chunk_rows(const Team<T>& team) {
   return kChunkRowsPerThread * std::max<int64_t>(team.per_direction(), 2);
 }
 
@@ -23,9 +24,11 @@ enum class Projection {
   kByGroups,  // where rows are too few to pay for streaming all the weights
 };
 
-Projection projection_of(const LstmSchedule& schedule, const Team& team) {
-  if (team.slices() == team.per_direction()) return Projection::kInSlices;
-  const bool has_rows = schedule.rows() >= kFewestRowsPerThread * team.per_direction();
+template <class T>
+Projection projection_of(const LstmSchedule& schedule, const Team<T>& team, cpu::Range steps) {
+  if (team.division_at(steps.begin).slices == team.per_direction()) return Projection::kInSlices;
+  const bool has_rows =
+      rows_of(schedule, steps).size() >= kFewestRowsPerThread * team.per_direction();
   return has_rows ? Projection::kByRows : Projection::kByGroups;
 }
 
@@ -49,13 +52,19 @@ void as_stored(FrameArray<T> array, Storage storage, Body body) {
   });
 }
 
+// Whether a recurrent weight is best packed as it is used, which each shard would do for itself.
+template <class T>
+bool is_used_once(const LstmSchedule& schedule, const Team<T>& team) {
+  return schedule.steps() == 1 && team.division_at(0).shards <= 2;
+}
+
 template <class T>
 class ForwardPass {
   static constexpr int64_t kWidth = kPanelWidth<T>;
 
  public:
   ForwardPass(const LstmSizes& sizes, const LstmSchedule& schedule, const LstmForward<T>& problem,
-              Form form, const Team& team)
+              Form form, const Team<T>& team)
       : sizes_(sizes),
         schedule_(schedule),
         reverse_(problem.reverse),
@@ -71,11 +80,12 @@ class ForwardPass {
         c_stride_(sizes.padded_hidden()),
         h_stride_(sizes.padded_output()),
         weight_ih_(form, {in_.weight_ih, problem.weights}, sizes.input, gate_rows(),
-                   schedule.rows() == capacity_ && projection_of(schedule, team) != Projection::kByRows),
+                   schedule.rows() == capacity_ &&
+                       projection_of(schedule, team, {0, schedule.steps()}) != Projection::kByRows),
         weight_hh_(form, {in_.weight_hh, problem.weights}, sizes.output, gate_rows(),
-                   schedule.steps() == 1 && team.shards() <= 2),
+                   is_used_once(schedule, team)),
         weight_hr_(form, {in_.weight_hr, problem.weights}, sizes.hidden,
-                   {kWidth, kLanes<T>, sizes.output, false}, schedule.steps() == 1 && team.shards() <= 2),
+                   {kWidth, kLanes<T>, sizes.output, false}, is_used_once(schedule, team)),
         bias_(in_.bias ? groups_ * kWidth : 0),
         inputs_(in_.weight_ih ? capacity_ * sizes.input : 0),
         gates_(groups_ * capacity_ * kWidth),
@@ -256,8 +266,7 @@ template <class T>
 void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
                   const std::array<LstmForward<T>, 2>& directions) {
   const Form form = forward_form<T>(sizes, schedule, directions[0].in.weight_ih);
-  const Team whole = Team::of<T>(sizes, schedule, form, /*is_forward=*/true);
-  const Projection projection = projection_of(schedule, whole);
+  const Team<T> whole(sizes, schedule, form, /*is_forward=*/true);
   constexpr Share kAll{0, 1};
   std::optional<ForwardPass<T>> passes[2];
   std::array<Weight<T>*, 6> weights{};
@@ -266,7 +275,7 @@ void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
                       &weights[3 * d]);
   }
   const cpu::Buffer<T> packed = Weight<T>::allocate(weights);
-  whole.launch([&](const Team& team) {
+  whole.launch([&](const Team<T>& team) {
     // In place there are few rows and nothing to pack, so threads meet only for the steps.
     if (form == Form::kInPlace) {
       team.for_each_direction([&](int d) { passes[d]->prepare(kAll); });
@@ -274,6 +283,7 @@ void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
       team.share_out([&](int d, Share share) { passes[d]->prepare(share); });
     }
     for (const cpu::Range steps : schedule.chunks(chunk_rows(team))) {
+      const Projection projection = projection_of(schedule, team, steps);
       if (form == Form::kInPlace) {
         team.for_each_direction([&](int d) { passes[d]->gather_inputs(steps, kAll); });
       } else {
@@ -285,14 +295,15 @@ void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
       if (projection == Projection::kByGroups) {
         team.share_out([&](int d, Share share) { passes[d]->project_inputs(steps, kAll, share); });
       }
-      team.run_steps(steps, /*backwards=*/false, directions[0].in.weight_hr ? 2 : 1,
-                     [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
-                       if (projection == Projection::kInSlices && step == steps.begin && stage == 0) {
-                         passes[d]->project_inputs(steps, kAll, slice);
-                       }
-                       if (stage == 0) passes[d]->update_cells(steps.begin, step, ranks, slice);
-                       if (stage == 1) passes[d]->project_outputs(step, ranks, slice);
-                     });
+      team.run_steps(
+          steps, /*backwards=*/false, directions[0].in.weight_hr ? 2 : 1,
+          [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
+            if (projection == Projection::kInSlices && step == steps.begin && stage == 0) {
+              passes[d]->project_inputs(steps, kAll, slice);
+            }
+            if (stage == 0) passes[d]->update_cells(steps.begin, step, ranks, slice);
+            if (stage == 1) passes[d]->project_outputs(step, ranks, slice);
+          });
     }
   });
 }

@@ -1,6 +1,6 @@
 // What the LSTM's two passes share: the saved layout, and the division of work between threads.
 //
-// Both walk through time in chunks of a few hundred rows. Products that do not depend on the
+// Both walk through time in chunks of rows. Products that do not depend on the
 // recurrence are done once per chunk, while its rows are in cache. No sum is ever split between
 // threads, so the bits do not depend on their number.
 #pragma once
@@ -113,35 +113,54 @@ void zero_padding(const LstmSizes& sizes, const LstmSchedule& schedule, FrameArr
   }
 }
 
-// Threads go to directions first. A direction's then take shards of the batch, which each stream
-// all the weights and never wait for one another; or slices of the weights, and meet after every
-// stage of every step; or both.
+// A direction's threads take shards of the batch, which each stream all the weights and never wait
+// for one another; or slices of the weights, and meet after every stage of every step; or both.
+struct Division {
+  int64_t shards, slices;
+};
+
+// Threads go to directions first.
+template <class T>
 class Team {
  public:
-  template <class T>
-  static Team of(const LstmSizes& sizes, const LstmSchedule& schedule, Form form, bool is_forward) {
-    Team team(schedule, sizes.directions);
+  Team(const LstmSizes& sizes, const LstmSchedule& schedule, Form form, bool is_forward)
+      : sizes_(sizes), schedule_(schedule), is_forward_(is_forward), directions_(sizes.directions) {
     const int64_t weights = 4 * sizes.hidden * (sizes.input + sizes.output);
-    const double products = 1.0 * weights * sizes.directions * (schedule.rows() + 8);
-    team.threads_ = cpu::threads_for(std::min(products, 1e18), kProductsPerThread);
+    const double products = static_cast<double>(weights) * directions_ * (schedule.rows() + 8);
+    threads_ = cpu::threads_for(std::min(products, 1e18), kProductsPerThread);
     if (form == Form::kInPlace) {  // more threads bring more cache, which pays before their FMAs do
-      const int64_t bytes = weights * sizeof(T) * (sizes.is_stacked ? 2 : sizes.directions);
-      team.threads_ = std::max(team.threads_, cpu::threads_for(bytes, kBytesPerSlice));
+      const int64_t bytes = weights * sizeof(T) * (sizes.is_stacked ? 2 : directions_);
+      threads_ = std::max(threads_, cpu::threads_for(bytes, kBytesPerSlice));
     }
-    const int64_t threads = team.per_direction_ = std::max<int64_t>(team.threads_ / sizes.directions, 1);
+    per_direction_ = std::max<int64_t>(threads_ / directions_, 1);
     // Going forward, thick slices beat shards: each weight is read by one thread, which packed it.
     const int64_t recurrent_bytes = 4 * sizes.hidden * sizes.output * sizeof(T);
-    const bool is_thick = recurrent_bytes >= threads * kBytesPerSlice;
-    team.slices_ = form == Form::kInPlace || (is_forward && is_thick)
-                       ? threads
-                       : quickest_slices<T>(sizes, threads, is_forward);
-    team.shards_ = std::clamp<int64_t>(sizes.batch, 1, threads / team.slices_);
-    return team;
+    const bool is_thick = recurrent_bytes >= per_direction_ * kBytesPerSlice;
+    only_slices_ = form == Form::kInPlace || (is_forward && is_thick);
   }
 
   int64_t per_direction() const { return per_direction_; }
-  int64_t shards() const { return shards_; }
-  int64_t slices() const { return slices_; }
+
+  // For the steps from this one on. As sequences end, slices take over from shards.
+  Division division_at(int64_t step) const {
+    if (only_slices_) return {1, per_direction_};
+    const int64_t ranks = schedule_.alive(step);
+    const int64_t panels = ceil_div(sizes_.hidden, is_forward_ ? kLanes<T> : kPanelWidth<T>);
+    const auto cycles = [&](int64_t slices) {
+      const double vectors = 1.0 * ceil_div(panels, slices) / panels * sizes_.hidden / kLanes<T>;
+      const double products = 4 * vectors * sizes_.output, bytes = products * kVectorBytes;
+      const double streaming =
+          bytes / (bytes > kBytesPerSlice ? kFarBytesPerCycle : kNearBytesPerCycle);
+      const int64_t rows = ceil_div(ranks, per_direction_ / slices);
+      return std::max(rows * products / 2, streaming) + rows * vectors * kGateCycles +
+             (slices > 1) * (is_forward_ ? 1 : 2) * kMeetingCycles;
+    };
+    int64_t best = 1;
+    for (int64_t slices = 2; slices <= std::min(per_direction_, panels); ++slices) {
+      if (cycles(slices) < cycles(best)) best = slices;
+    }
+    return {std::clamp<int64_t>(ranks, 1, per_direction_ / best), best};
+  }
 
   // Calls pass(team) once for all directions; or, when each has just one thread, once for each with
   // a team of its own, so that they never wait for one another.
@@ -173,17 +192,19 @@ class Team {
   // Calls work(direction, step, stage, ranks, slice) for each of `stages` stages of each step.
   template <class Work>
   void run_steps(cpu::Range steps, bool backwards, int stages, Work work) const {
+    const Division division = division_at(steps.begin);
+    const int64_t shards = division.shards, slices = division.slices;
     const auto run = [&](int64_t task, int64_t tick) {
       const int64_t step = backwards ? steps.end - 1 - tick / stages : steps.begin + tick / stages;
-      const Share shard{task / slices_ % shards_, shards_};
+      const Share shard{task / slices % shards, shards};
       cpu::Range ranks = shard.of(schedule_.alive(steps.begin));
       ranks.end = std::min(ranks.end, schedule_.alive(step));
       if (ranks.size() <= 0) return;
-      work(first_direction_ + task / slices_ / shards_, step, tick % stages, ranks,
-           Share{task % slices_, slices_});
+      work(first_direction_ + task / slices / shards, step, tick % stages, ranks,
+           Share{task % slices, slices});
     };
-    const int64_t tasks = directions_ * shards_ * slices_, ticks = steps.size() * stages;
-    if (slices_ == 1) {
+    const int64_t tasks = directions_ * shards * slices, ticks = steps.size() * stages;
+    if (slices == 1) {
       cpu::parallel_tasks(tasks, threads_, [&](int64_t task) {
         for (int64_t tick = 0; tick < ticks; ++tick) run(task, tick);
       });
@@ -199,32 +220,10 @@ class Team {
   static constexpr double kMeetingCycles = 1e4, kGateCycles = 60;  // the second for a vector
   static constexpr double kNearBytesPerCycle = 32, kFarBytesPerCycle = 12;
 
-  Team(const LstmSchedule& schedule, int64_t directions)
-      : schedule_(schedule), directions_(directions) {}
-
-  // The number of slices that gives a step the fewest cycles, when the other threads take shards.
-  template <class T>
-  static int64_t quickest_slices(const LstmSizes& sizes, int64_t threads, bool is_forward) {
-    const int64_t panels = ceil_div(sizes.hidden, is_forward ? kLanes<T> : kPanelWidth<T>);
-    const auto cycles = [&](int64_t slices) {
-      const double vectors = 1.0 * ceil_div(panels, slices) / panels * sizes.hidden / kLanes<T>;
-      const double products = 4 * vectors * sizes.output, bytes = products * kVectorBytes;
-      const double streaming =
-          bytes / (bytes > kBytesPerSlice ? kFarBytesPerCycle : kNearBytesPerCycle);
-      const int64_t rows = ceil_div(sizes.batch, threads / slices);
-      return std::max(rows * products / 2, streaming) + rows * vectors * kGateCycles +
-             (slices > 1) * (is_forward ? 1 : 2) * kMeetingCycles;
-    };
-    int64_t best = 1;
-    for (int64_t slices = 2; slices <= std::min(threads, panels); ++slices) {
-      if (cycles(slices) < cycles(best)) best = slices;
-    }
-    return best;
-  }
-
+  const LstmSizes& sizes_;
   const LstmSchedule& schedule_;
-  int64_t first_direction_ = 0, directions_;
-  int64_t threads_ = 1, per_direction_ = 1, shards_ = 1, slices_ = 1;
+  bool is_forward_, only_slices_;
+  int64_t first_direction_ = 0, directions_, threads_, per_direction_;
 };
 
 }  // namespace torchops::TORCHOPS_TARGET
