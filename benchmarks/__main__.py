@@ -38,6 +38,7 @@ def main() -> int:
     if options.write and (options.only or options.brief or options.cores):
         parser.error("--write needs whole tables, so it cannot go with --only, --brief or --cores")
     variants = [variant for variant in VARIANTS if getattr(options, variant)]
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # or the profiler announces each of its runs
     for variant in variants:
         os.environ.update(VARIANTS[variant])
 

@@ -27,13 +27,22 @@ def best_paths(logits: Tensor) -> Case:
         merged = [path.unique_consecutive() for path in paths]
         return pad_sequence([path[path != 0] for path in merged], True, -1)
 
-    def scored() -> tuple[Tensor, Tensor]:
-        best, paths = logits.log_softmax(2).max(2)
+    def scored(scores: Tensor = logits) -> tuple[Tensor, Tensor]:
+        best, paths = scores.log_softmax(2).max(2)
         return collapse(paths), best.sum(1)
 
     # The second does less than ours: it finds no score.
-    peers = {"with scores": scored, "argmax only": lambda: collapse(logits.argmax(2))}
-    return Case(ours, peers, flops=2 * 20 * logits.numel(), bytes=logits.nbytes)
+    peers: dict[str, Callable[[], object]] = {
+        "PyTorch": scored,
+        "PyTorch, argmax only": lambda: collapse(logits.argmax(2)),
+    }
+    return Case(
+        ours,
+        peers,
+        flops=2 * 20 * logits.numel(),
+        bytes=logits.nbytes,
+        exact=lambda: scored(logits.double()),
+    )
 
 
 def on_one_thread(call: Callable[[], Any]) -> Any:

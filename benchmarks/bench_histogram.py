@@ -1,10 +1,13 @@
 """Histograms, against bincount on offset bins and a loop of histc."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
 import torchops
 from benchmarks.harness import Case, Comparison
+from torchops.reference.histogram import histogram as reference
 
 
 def counts(batch: int, channels: int, side: int, bins: int, values: str) -> Case:
@@ -25,7 +28,8 @@ def counts(batch: int, channels: int, side: int, bins: int, values: str) -> Case
 
     peers = {"histc": by_histc, "bincount": by_bincount}
     # The peers round differently, and put a few values on the other side of an edge.
-    return Case(lambda: torchops.histogram(x, bins, low, high), peers, 0, x.nbytes, tolerance=1e-3)
+    ours, exact = (partial(op, x, bins, low, high) for op in (torchops.histogram, reference))
+    return Case(ours, peers, bytes=x.nbytes, exact=exact)
 
 
 ROWS = [

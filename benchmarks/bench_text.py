@@ -1,6 +1,7 @@
-"""CTCDecoder against pyctcdecode on real speech, and a stream over an hour."""
+"""CTCDecoder against pyctcdecode and Flashlight on real speech, and a stream over an hour."""
 
 import logging
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -9,13 +10,13 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from benchmarks import speech
 from benchmarks.harness import Table
 from torchops import CTCDecoder, word_errors
 from torchops.text.language_model import NGramModel
 
-SPEEDUP = 5
 DECIBELS = 10, 6, 3
 FRAMES_PER_SECOND = 50
 
@@ -34,12 +35,39 @@ def our_decoder(vocabulary: list[str], with_model: bool) -> CTCDecoder:
     return CTCDecoder(vocabulary, word_delimiter=delimiter, language_model=model)
 
 
-def peer_decoder(vocabulary: list[str], with_model: bool) -> Any:
+def pyctcdecode(vocabulary: list[str], with_model: bool) -> Callable[[Tensor], str]:
     from pyctcdecode import Alphabet, BeamSearchDecoderCTC, LanguageModel
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
     model = with_model and LanguageModel(ngrams(), NGramModel(ngrams()).words, alpha=0.5, beta=1.0)
-    return BeamSearchDecoderCTC(Alphabet.build_alphabet(vocabulary), model or None)
+    decoder = BeamSearchDecoderCTC(Alphabet.build_alphabet(vocabulary), model or None)
+    return lambda clip: decoder.decode(clip.numpy())
+
+
+def flashlight(letters: list[str], with_model: bool) -> Callable[[Tensor], str]:
+    """Through torchaudio. With a model it does less than ours: it spells only the model's words."""
+    from torchaudio.models.decoder import ctc_decoder
+
+    lexicon = speech.KEPT / "lexicon.txt"
+    words = (word for word in sorted(NGramModel(ngrams()).words) if "<" not in word)
+    lexicon.write_text("".join(f"{word} {' '.join(word)} |\n" for word in words))
+    model = {"lm": str(speech.trigrams()), "lm_weight": 0.5 * math.log(10), "word_score": 1}
+    decoder = ctc_decoder(
+        str(lexicon) if with_model else None,
+        letters,
+        beam_size=100,
+        beam_size_token=8,
+        beam_threshold=10,
+        log_add=True,
+        blank_token=letters[0],
+        **(model if with_model else {}),
+    )
+
+    def decode(clip: Tensor) -> str:
+        best = decoder(clip.log_softmax(1)[None])[0][0]
+        return " ".join(best.words or "".join(decoder.idxs_to_tokens(best.tokens)).split("|"))
+
+    return decode
 
 
 def timed(call: Callable[[Any], Any], inputs: Any) -> tuple[float, list[Any]]:
@@ -56,18 +84,21 @@ class Decoding:
     title: str
     clips: Callable[[int], speech.Speech]
     with_model: bool
+    peer: Callable[[list[str], bool], Callable[[Tensor], str]] = pyctcdecode
+    gate: float = 5
     needs: str = "pyctcdecode"
 
     def run(self, seconds: float) -> Table:
-        header = ["signal to noise", "ours ms", "peer ms", "ratio", "our WER", "peer WER"]
+        name = self.peer.__name__
+        header = ["signal to noise", "ours ms", f"{name} ms", "ratio", "our WER", "its WER"]
         table, excess = Table(self.title, header), 0
-        peer = peer_decoder(self.clips(DECIBELS[0]).vocabulary, self.with_model)
+        peer = self.peer(self.clips(DECIBELS[0]).vocabulary, self.with_model)
         for decibels in DECIBELS:
             vocabulary, logits, texts = self.clips(decibels)
             turns: list[tuple[float, float]] = []
             while not turns or sum(map(sum, turns)) < seconds:
                 our_time, ours = timed(our_decoder(vocabulary, self.with_model), logits)
-                peer_time, theirs = timed(peer.decode, [clip.numpy() for clip in logits])
+                peer_time, theirs = timed(peer, logits)
                 turns.append((our_time, peer_time))
             times = [1e3 * statistics.median(side) for side in zip(*turns, strict=True)]
             errors = [word_errors(side, texts) for side in (ours, theirs)]
@@ -77,8 +108,8 @@ class Decoding:
             rates = (f"{side.rate:.1%}" for side in errors)
             table.rows.append([label, *(f"{ms:.0f}" for ms in times), f"{ratio:.2f}x", *rates])
         mean = statistics.geometric_mean(table.ratios.values())
-        table.passed = mean >= SPEEDUP and excess <= 0
-        table.demand = f"The gate is {SPEEDUP}x, with no more errors."
+        table.passed = mean >= self.gate and excess <= 0
+        table.demand = f"The gate is {self.gate:g}x, with no more errors."
         table.summary = (
             f"Geometric mean **{mean:.2f}x**, and {excess:+} errors in "
             f"{len(DECIBELS) * errors[0].words} words."
@@ -118,6 +149,10 @@ class Streaming:
 SUITES = [
     Decoding("Letters, no language model", speech.recognized, False),
     Decoding("Letters, trigrams", speech.recognized, True),
+    Decoding(
+        "Letters, no language model, against Flashlight", speech.recognized, False, flashlight, 1
+    ),
+    Decoding("Letters, trigrams, against Flashlight", speech.recognized, True, flashlight, 1),
     Decoding("1000 word pieces, no language model", speech.in_pieces, False),
     Decoding("1000 word pieces, trigrams", speech.in_pieces, True),
     Streaming("An hour's stream, in chunks of 0.2 s"),

@@ -16,7 +16,7 @@ from torchops import _C
 
 COUNTS = 16, 64
 LOOP_COST = 3e-6  # assumed, in seconds, for handing out a loop's shares and waiting for them
-RUNS = 3
+LONG = 0.05  # seconds from which a call is run twice, and not four times
 
 Loop = tuple[list[float], list[float]]  # each thread's own share; the queued tasks
 
@@ -70,7 +70,10 @@ def rehearse(call: Call, threads: int) -> Plan:
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
-        runs = [_run(call, threads) for _ in range(RUNS)]
+        runs = [_run(call, threads)]
+        runs += [
+            _run(call, threads) for _ in range(1 if runs[0].parallel + runs[0].serial > LONG else 3)
+        ]
     finally:
         torch.set_num_threads(before)
     loops = [
@@ -89,6 +92,6 @@ def describe(call: Call) -> list[str]:
     alone = rehearse(call, 1).duration
     return [
         f"{plan.tasks:.0f}, {plan.serial / (plan.serial + plan.parallel):.0%}, "
-        f"×{alone / plan.duration:.1f}"
+        f"gain {alone / plan.duration:.1f}"
         for plan in (rehearse(call, count) for count in COUNTS)
     ]

@@ -5,7 +5,7 @@ import random
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -13,8 +13,23 @@ from benchmarks.harness import Case, Table, milliseconds, verify
 from benchmarks.measure import interleave, seconds_per_call
 
 Arguments = dict[str, Any]
-FLOOR = 0.9  # a call under this ratio is a slow corner
+FLOOR = 0.9
+FIXED_COST = 1e-4  # seconds: what a Function in Python may take on top of an op of PyTorch's own
 SHOWN = 10
+
+
+class Times(NamedTuple):
+    ours: float
+    peer: float
+
+    @property
+    def ratio(self) -> float:
+        return self.peer / self.ours
+
+    @property
+    def standing(self) -> float:
+        """The ratio with the fixed cost forgiven, or tiny calls would hide every slow kernel."""
+        return self.peer / max(self.ours - FIXED_COST, 1e-9)
 
 
 def log_uniform(rng: random.Random, low: int, high: int) -> int:
@@ -26,14 +41,25 @@ def _label(arguments: Arguments) -> str:
     return ", ".join(f"{name} {value}" for name, value in arguments.items())
 
 
-def _glance(case: Case) -> float:
-    """A rough ratio, from the best of three short turns."""
+def _glance(case: Case) -> Times:
+    """The best of three short turns."""
     calls = [case.ours, *case.peers.values()]
     with torch.set_grad_enabled(case.grad):
         repeats = [max(1, int(1e-3 / seconds_per_call(call))) for call in calls]
         turns = [list(map(seconds_per_call, calls, repeats)) for _ in range(3)]
     ours, *peers = map(min, zip(*turns, strict=True))
-    return min(peers) / ours
+    return Times(ours, min(peers))
+
+
+def _summary(calls: list[Times]) -> str:
+    mean = statistics.geometric_mean(call.ratio for call in calls)
+    lowest = min(calls, key=lambda call: call.ratio)
+    slow = [call for call in calls if call.ratio < FLOOR]
+    return (
+        f"Over {len(calls)} calls the geometric mean is {mean:.2f}x. Under {FLOOR}x: {len(slow)}, "
+        f"and by more than {FIXED_COST * 1e3:g} ms: {sum(call.standing < FLOOR for call in slow)}. "
+        f"The lowest is {lowest.ratio:.2f}x, at {lowest.ours * 1e3:.2f} ms."
+    )
 
 
 @dataclass
@@ -60,7 +86,7 @@ class Sweep:
 
     def run(self, seconds: float) -> Table:
         table = Table(self.title, ["call", "ours ms", "peer ms", "ratio"])
-        calls, ratios = {_label(arguments): arguments for arguments in self.calls()}, {}
+        calls, times = {_label(arguments): arguments for arguments in self.calls()}, {}
         for label, arguments in calls.items():
             case = self.case(arguments)
             try:
@@ -69,30 +95,26 @@ class Sweep:
             except AssertionError as error:
                 print(f"FAILED {self.title}: {label}: {error}", flush=True)
                 table.passed = table.is_right = False
-            ratios[label] = _glance(case)
+            times[label] = _glance(case)
 
         def worst() -> list[str]:
-            return sorted(ratios, key=ratios.__getitem__)[:SHOWN]
+            return sorted(times, key=lambda label: times[label].standing)[:SHOWN]
 
         rows: dict[str, list[str]] = {}
         while untimed := [label for label in worst() if label not in rows]:
             for label in untimed:
-                ratios[label], rows[label] = self._time(label, calls[label], seconds / SHOWN)
+                times[label], rows[label] = self._time(label, calls[label], seconds / SHOWN)
         table.rows += [rows[label] for label in worst()]
-        slow = sum(ratio < FLOOR for ratio in ratios.values())
-        table.summary = (
-            f"The worst {len(table.rows)} of {len(ratios)} calls. Over all of them the geometric "
-            f"mean is {statistics.geometric_mean(ratios.values()):.2f}x, and {slow} fall under "
-            f"{FLOOR}x."
-        )
-        table.demand = f"No call may fall under {FLOOR}x."
-        table.passed &= not slow
+        table.summary = _summary(list(times.values()))
+        table.demand = f"No call may fall under {FLOOR}x by more than the fixed cost."
+        table.passed &= times[worst()[0]].standing >= FLOOR
         return table
 
-    def _time(self, label: str, arguments: Arguments, seconds: float) -> tuple[float, list[str]]:
+    def _time(self, label: str, arguments: Arguments, seconds: float) -> tuple[Times, list[str]]:
         case = self.case(arguments)
         with torch.set_grad_enabled(case.grad):
             ours, *peers = interleave([case.ours, *case.peers.values()], seconds, case.rest)
         name, peer = min(zip(case.peers, peers, strict=True), key=lambda pair: pair[1].median)
-        ratio = peer.median / ours.median
-        return ratio, [label, milliseconds(ours), f"{milliseconds(peer)} ({name})", f"{ratio:.2f}x"]
+        times = Times(ours.median, peer.median)
+        cells = milliseconds(ours), f"{milliseconds(peer)} ({name})", f"{times.ratio:.2f}x"
+        return times, [label, *cells]

@@ -33,8 +33,8 @@ def loss(
     logits = torch.randn(batch, frames, classes, dtype=getattr(torch, dtype)).transpose(0, 1)
     logits = (logits.contiguous() if layout == "time first" else logits).requires_grad_(gradient)
     share = torch.linspace(1, 0.7, batch)
-    lengths = [(share * size).ceil().long() for size in (frames, labels)]
-    args = torch.randint(1, classes, (batch, labels)), *lengths
+    input_lengths, target_lengths = ((share * size).ceil().long() for size in (frames, labels))
+    args = torch.randint(1, classes, (batch, labels)), input_lengths, target_lengths
 
     def peer(scores: Tensor) -> Tensor:
         return F.ctc_loss(scores.log_softmax(2), *args).to(logits.dtype)

@@ -52,7 +52,7 @@ def layer(
     x = x.to(memory_format=FORMATS[layout]).requires_grad_(gradient)
 
     def call_of(package: Any, x: torch.Tensor) -> Any:
-        module = getattr(package, name)(*arguments).to(x.dtype).train("frozen" not in kind)
+        module = getattr(package, str(name))(*arguments).to(x.dtype).train("frozen" not in kind)
         call = partial(module, x)
         return with_gradients(call, [x, *module.parameters()]) if gradient else call
 
