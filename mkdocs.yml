@@ -4,7 +4,7 @@ site_dir: build/site
 use_directory_urls: false # so that the site opens from a folder; only search needs `mkdocs serve`
 strict: true
 hooks: [docs/site/repository.py, docs/site/api.py, docs/site/formulas.py]
-watch: [README.md, torchops]
+watch: [README.md, CHANGELOG.md, torchops]
 exclude_docs: "*.py\n__pycache__/"
 not_in_nav: "/benchmarks/\n/repository/"
 
@@ -51,6 +51,7 @@ nav:
       - api/torchops.reference.md
   - benchmarks.md
   - development.md
+  - Changelog: changelog.md
 
 theme:
   name: material

@@ -1,4 +1,4 @@
-"""Brings in the README, as the home page, and each file outside docs/ that a page links to.
+"""Brings in the README as the home page, the changelog, and each outside file that a page links to.
 
 Links are written for the repository's layout, so that they work on GitHub. Here they are pointed at
 the same files' places in the site.
@@ -12,15 +12,16 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[2]
-DOCS, README = ROOT / "docs", ROOT / "README.md"
+DOCS = ROOT / "docs"
+OWN_PAGES = {ROOT / "README.md": Path("index.md"), ROOT / "CHANGELOG.md": Path("changelog.md")}
 CODE_OR_LINK = re.compile(r"```.*?```|`[^`]*`|\]\((?!\w+:)(?P<target>[^)#]+)", re.DOTALL)
 
 
 def place_in_site(path: Path) -> Path:
     if path.is_relative_to(DOCS):
         return path.relative_to(DOCS)
-    if path == README:
-        return Path("index.md")
+    if path in OWN_PAGES:
+        return OWN_PAGES[path]
     return Path("repository", f"{path.relative_to(ROOT)}.md")
 
 
@@ -46,7 +47,7 @@ def relink(page: Path, pages: list[Path]) -> str:
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
-    pages = [README, *(DOCS / file.src_uri for file in files.documentation_pages())]
+    pages = [*OWN_PAGES, *(DOCS / file.src_uri for file in files.documentation_pages())]
     for page in pages:  # grows as links are found
         place, text = place_in_site(page).as_posix(), relink(page, pages)
         if file := files.get_file_from_path(place):
