@@ -119,6 +119,13 @@ def test_greedy_matches_the_reference(everywhere, dtype):
     check("ctc_greedy_decode", batch(18, 19, 3, blank=-1, batch_first=True), dtype)
 
 
+def test_greedy_scores_confident_frames_accurately(everywhere):
+    logits = torch.randn(40, 3, 7).scatter_(2, torch.randint(7, (40, 3, 1)), 14)
+    exact = logits.double().log_softmax(2).amax(2).sum(0)
+    found = torchops.ctc_greedy_decode(logits).score
+    torch.testing.assert_close(found.double(), exact, rtol=2e-5, atol=0)
+
+
 def test_greedy_collapses_long_paths(everywhere):
     check("ctc_greedy_decode", batch(530, 2, 3))
     alternating = torch.eye(3)[1 + torch.arange(260) % 2]  # no token moves

@@ -16,7 +16,6 @@ struct Peak {
   T top, others;
   int32_t best;  // the first class that scores `top`
 
-  T sum() const { return 1 + others; }
   // Zero for a frame of only -inf, which no path crosses, and for what exp_of_gap makes of -inf.
   T others_or_zero() const { return others < T(1e-25) ? 0 : others; }
 };

@@ -12,9 +12,10 @@ namespace torchops::TORCHOPS_TARGET {
 // The log-probability of the path through each frame's peak, for one log in dozens of frames.
 class PeakPath {
  public:
-  void add(double peak_sum) {
-    if (peak_sum < 1) log_prob_ -= kInfinity<double>;
-    divisor_ *= std::max(peak_sum, 1.0);
+  // Takes a Peak's `others`, which float would round away beside the peak's 1.
+  void add(double others) {
+    if (others < 0) log_prob_ -= kInfinity<double>;
+    divisor_ *= std::max(1 + others, 1.0);
     if (divisor_ > 1e290) log_prob_ -= std::log(std::exchange(divisor_, 1));
   }
 

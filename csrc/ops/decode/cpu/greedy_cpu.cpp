@@ -15,7 +15,7 @@ constexpr int64_t kTileRows = 256, kTileSequences = 16, kFewestTileFrames = 4;
 
 template <class S>
 void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t threads,
-                  Compute<S>* sums) {
+                  Compute<S>* others) {
   const FrameArray<const S> scores = problem.scores;
   const int64_t classes = problem.classes, frames = problem.frames;
   const int64_t groups = ceil_div(problem.batch, kTileSequences);
@@ -32,20 +32,21 @@ void pick_classes(const Decoding<S>& problem, const int64_t* lengths, int64_t th
                                           : scores.row(t, std::min(b + 1, problem.batch - 1));
         const auto peak = find_peak(scores.row(t, b), classes, upcoming);
         problem.tokens[b * frames + t] = peak.best;
-        sums[b * frames + t] = peak.sum();
+        others[b * frames + t] = peak.others;
       }
     }
   });
 }
 
 template <class S>
-void collapse_path(const Decoding<S>& problem, int64_t b, int64_t length, const Compute<S>* sums) {
+void collapse_path(const Decoding<S>& problem, int64_t b, int64_t length,
+                   const Compute<S>* others) {
   const int64_t first = b * problem.frames, blank = problem.blank;
   int64_t *tokens = problem.tokens + first, *onsets = problem.onsets + first;
   PeakPath path;
   int64_t count = 0, previous = blank;
   for (int64_t t = 0; t < length; ++t) {
-    path.add(sums[first + t]);
+    path.add(others[first + t]);
     const int64_t token = tokens[t];
     tokens[count] = token;
     onsets[count] = t;
@@ -62,10 +63,10 @@ template <class S>
 void greedy_decode(const Decoding<S>& problem, const int64_t* lengths) {
   const int64_t frames = std::reduce(lengths, lengths + problem.batch);
   const int64_t threads = cpu::threads_for(frames * (problem.classes + kFrameCost), kWorkPerThread);
-  const cpu::Buffer<Compute<S>> sums(problem.batch * problem.frames);
-  pick_classes(problem, lengths, threads, sums.data());
+  const cpu::Buffer<Compute<S>> others(problem.batch * problem.frames);
+  pick_classes(problem, lengths, threads, others.data());
   cpu::parallel_tasks(problem.batch, threads,
-                      [&](int64_t b) { collapse_path(problem, b, lengths[b], sums.data()); });
+                      [&](int64_t b) { collapse_path(problem, b, lengths[b], others.data()); });
 }
 
 #define TORCHOPS_INSTANTIATE(S) template void greedy_decode(const Decoding<S>&, const int64_t*);

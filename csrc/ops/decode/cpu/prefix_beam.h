@@ -89,7 +89,7 @@ class PrefixBeam {
     ++frame_;
     row_ = row;
     peak_ = find_peak(row, classes_, upcoming);
-    peaks_.add(peak_.sum());
+    peaks_.add(peak_.others);
     if (!(peak_.others >= 0)) size_ = 0;
     return size_ > 0;
   }

@@ -17,20 +17,23 @@ __global__ void pick_classes(const Decoding<S> problem, const DiscreteArray leng
     const int64_t b = index / problem.frames, t = index % problem.frames;
     if (t >= read_length(lengths, b, problem.frames)) continue;
     const S* row = problem.scores.row(t, b);
-    T top = std::numeric_limits<T>::lowest(), sum = 0;
+    T top = std::numeric_limits<T>::lowest();
+    T lower = 0,
+      peaks = 0;  // apart, since a peak's 1 would round away the rest of a confident frame
     for (const int64_t c : across_warp(problem.classes)) top = fmax(top, static_cast<T>(row[c]));
     top = warp_max(top);
     int best = static_cast<int>(problem.classes);
     for (const int64_t c : across_warp(problem.classes)) {
-      const T score = row[c];
-      sum += exp(score - top);
+      const T score = row[c], gap = score - top;
+      lower += gap == 0 ? T{} : exp(gap);
+      peaks += gap == 0;
       if (score == top && c < best) best = static_cast<int>(c);
     }
-    sum = warp_sum(sum);
+    const T others = warp_sum(lower) + (warp_sum(peaks) - 1);
     best = warp_reduce(best, [](int x, int y) { return x < y ? x : y; });
     if (lane() > 0) continue;
     problem.tokens[index] = best;
-    frame_log_probs[index] = sum == 0 ? -kInfinity<T> : -log(sum);
+    frame_log_probs[index] = others == -1 ? -kInfinity<T> : -log1p(others);
   }
 }
 
