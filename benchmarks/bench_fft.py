@@ -138,8 +138,8 @@ class KernelSweep:
         rows, worst = [], 0.0
         for kernel in self.kernels:
             calls = _convolutions(*self.layer, kernel, 1)
-            # The call after the peers finds the heap handed back, so that turn is not counted.
-            _, *timings = interleave([calls["fft"], *calls.values()], seconds)
+            # The calls after the peers find the heap handed back, so two turns are not counted.
+            _, _, *timings = interleave([calls["fft"], calls["fft"], *calls.values()], seconds)
             now = {name: t.median * 1e3 for name, t in zip(calls, timings, strict=True)}
             for name, time in now.items():
                 times.setdefault(name, []).append(time)

@@ -202,7 +202,6 @@ SKEWS = [
 ]
 NARROW = [
     *(("bfloat16", kind, *row) for kind in KINDS for row in [(100, 32, 256), (50, 32, 1024)]),
-    *(("autocast", kind, 100, 32, 512) for kind in KINDS),
     *(
         (precision, "inference", 1, batch, 512)
         for precision in ("bfloat16", "float16")
@@ -210,6 +209,8 @@ NARROW = [
     ),
     *((precision, "training", 1, 1, 512) for precision in ("bfloat16", "float16")),
 ]
+if torch.ops.mkldnn._is_mkldnn_bf16_supported():  # or else PyTorch's raises an error
+    NARROW += [("autocast", kind, 100, 32, 512) for kind in KINDS]
 DERIVATIVES = [(kind, *row) for kind in ("second", "jvp") for row in [(50, 8, 64), (100, 16, 256)]]
 DERIVATIVES += [("jacrev", 20, 2, 32), ("jacrev", 30, 1, 64)]
 SUITES = [
