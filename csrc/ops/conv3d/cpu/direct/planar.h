@@ -241,22 +241,23 @@ class Planar {
           result_(planar.groups_ * planar.conv_.targets() * planes_.target_pitch) {}
 
     void run(int64_t index) {
-      const auto [groups, box, source, target] = p_.task(index);
-      planes_.read(source, box, patch_.data());
-      lookahead_.restart(1.0 * groups.size() * box.size[0] * planes_.run_length(box.size) *
+      const Task task = p_.task(index);
+      const Box& box = task.box;
+      planes_.read(task.source, box, patch_.data());
+      lookahead_.restart(1.0 * task.groups.size() * box.size[0] * planes_.run_length(box.size) *
                          p_.steps_.size());
-      if (p_.tasks() > 1) lookahead_.add(target, filled(planes_.target_of(box, {})));
+      if (p_.tasks() > 1) lookahead_.add(task.target, filled(planes_.target_of(box, {})));
       if (index + 1 < p_.tasks()) {
         const Task next = p_.task(index + 1);
         lookahead_.add(next.source, filled(planes_.source_of(next.box, {})));
       }
       for_each_index(planes_.periods, [&](const Triple& phase) {
-        for (int64_t own = 0; own < groups.size(); ++own) {
-          multiply_phase(groups.begin + own, box.size, planes_.axes.phase(phase),
+        for (int64_t own = 0; own < task.groups.size(); ++own) {
+          multiply_phase(task.groups.begin + own, box.size, planes_.axes.phase(phase),
                          &patch_[own * p_.conv_.sources() * planes_.channel_pitch],
                          &result_[own * p_.conv_.targets() * planes_.target_pitch]);
         }
-        write_box<T>(target, planes_.target_of(box, phase),
+        write_box<T>(task.target, planes_.target_of(box, phase),
                      {result_.data(), 1, planes_.result_pitch, planes_.target_pitch});
       });
     }
