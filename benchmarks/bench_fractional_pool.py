@@ -14,10 +14,10 @@ def pooling(batch: int, channels: int, height: int, width: int, passes: str) -> 
     """Both sides draw their windows in each call. The peer's are all 2 by 2, and so are smaller."""
     x = torch.randn(batch, channels, height, width, requires_grad=passes == "both")
     generator = torch.Generator()
+    sizes = [torch.full((batch,), size, device="cpu") for size in (height, width)]
 
     def edges() -> list[Tensor]:
         generator.manual_seed(0)
-        sizes = (torch.full((batch,), size, device="cpu") for size in (height, width))
         return [torchops.fractional_edges(own, 2**0.5, generator=generator) for own in sizes]
 
     size = [own.shape[1] - 1 for own in edges()]

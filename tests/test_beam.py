@@ -194,6 +194,22 @@ def test_starts_at_the_ends_of_int64(everywhere, start):
     assert rows_and_gradient(5, start, 4, "pad", -1, 9) == ([9 if start > 0 else -1] * 4, [0] * 5)
 
 
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("wanted", list(itertools.product([True, False], repeat=3))[:-1], ids=str)
+def test_a_plain_backward_pass_has_the_bits_of_a_recorded_one(mode, wanted):
+    operands = randn(3, 4, 9).float(), randn(4).float(), randn(3, 1).float()
+    array, *pads = (t.requires_grad_(want) for t, want in zip(operands, wanted, strict=True))
+    anchor = torch.zeros((), requires_grad=True)  # wrapping drops the pads
+    beam = multi_batch_beam(array, [-2, 1, 5], [9, 4, 7], 6, mode, *pads, 2, 0) + anchor
+    leaves, grad = [t for t in operands if t.requires_grad], torch.randn(beam.shape)
+    grad.requires_grad_()
+    plain, recorded = (
+        torch.autograd.grad(beam, leaves, grad, True, create_graph, allow_unused=True)
+        for create_graph in (False, True)
+    )
+    torch.testing.assert_close(plain, recorded, rtol=0, atol=0)
+
+
 def test_pads_get_no_gradient_when_wrapping(everywhere):
     array, pad = randn(3, 1).requires_grad_(), randn().requires_grad_()
     multi_batch_beam(array, [-1], [3], 5, pad_left=pad, pad_right=pad).sum().backward()

@@ -53,6 +53,9 @@ def valid_calls():
         raw._matrix_product(torch.randn(3, 4), torch.randn(4, 5))
         raw._vector_function(torch.randn(7), "exp")
         raw._fractional_edges(torch.tensor([7, 3]), torch.rand(2, 4).double(), 1.75, 4)
+        grad, starts, lengths = torch.randn(3, 2, 4), torch.tensor([-1, 3]), torch.tensor([5, 4])
+        raw._advanced_subtensor_gradient(grad, lengths, [3, 6, 4], 1, 0)
+        raw._multi_batch_beam_gradients(grad, starts, lengths, 5, True, [4], [2, 1], False, 0, 1)
     calls = defaultdict(list)
     signal, grid = torch.randn(2, 3, 10), [8, 2, 5, 1, 8, 1]  # only CUDA has these two
     calls[raw._cut_tiles.default].append((signal, grid, 1, 4))

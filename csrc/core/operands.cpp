@@ -5,27 +5,10 @@
 
 #include "core/thread_pool.h"
 
-#if defined(__SSE2__)
-#include <emmintrin.h>
-#endif
-
 namespace torchops {
 namespace {
 
 constexpr int64_t kBytesPerThread = 256 << 10;
-constexpr int64_t kBytesPastCache = 8 << 20;
-
-// Stores that bypass the cache do not read a line before they fill it.
-void clear_past_cache(char* first, char* last) {
-#if defined(__SSE2__)
-  for (; first < last && reinterpret_cast<uintptr_t>(first) % 16 != 0; ++first) *first = 0;
-  for (; last - first >= 16; first += 16) {
-    _mm_stream_si128(reinterpret_cast<__m128i*>(first), _mm_setzero_si128());
-  }
-  _mm_sfence();
-#endif
-  std::memset(first, 0, last - first);
-}
 
 int64_t byte_count(const Tensor& dense) { return dense.numel() * dense.element_size(); }
 
@@ -81,17 +64,24 @@ void clear(const Tensor& dense) {
     return;
   }
   char* to = write<char>(dense);
-  const int64_t bytes = byte_count(dense);
-  cpu::parallel_for(bytes, kBytesPerThread, [&](int64_t begin, int64_t end) {
-    if (bytes >= kBytesPastCache) return clear_past_cache(to + begin, to + end);
-    std::memset(to + begin, 0, end - begin);
-  });
+  cpu::parallel_for(byte_count(dense), kBytesPerThread,
+                    [&](int64_t begin, int64_t end) { std::memset(to + begin, 0, end - begin); });
 }
 
 Tensor zeros(const Checks& check, Sizes sizes, ScalarType dtype, Device device) {
   Tensor result = empty(check, sizes, dtype, device);
   clear(result);
   return result;
+}
+
+Tensor expanded_zeros(const Checks& check, Sizes sizes, ScalarType dtype) {
+  checked_product(check, sizes);
+  const Tensor zero = zeros(check, {}, dtype);
+  const std::vector<int64_t> strides(sizes.size());
+  AtenTensorHandle handle;
+  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(zero.get(), sizes.size(), sizes.data(),
+                                                        strides.data(), 0, &handle));
+  return Tensor(handle);
 }
 
 Tensor fresh_copy(const Checks& check, const Tensor& tensor) {

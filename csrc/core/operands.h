@@ -25,8 +25,9 @@ struct View {
 
 void check_axis(const Checks& check, const char* name, int64_t axis, int64_t rank);
 
-// Whether all the elements are one zero, which is how the backward passes start a gradient. Reads
-// the tensor, which must be on the CPU.
+// A CPU tensor whose elements are all one zero, which is how the backward passes start a gradient.
+Tensor expanded_zeros(const Checks& check, Sizes sizes, ScalarType dtype);
+// Reads the tensor, which must be on the CPU.
 bool is_expanded_zero(const Tensor& tensor);
 
 // A contiguous copy in fresh memory on the same device.

@@ -208,6 +208,16 @@ def is_plain_inference(input: Tensor, *others: Tensor | None) -> bool:
     return input.is_cpu and route_of((input, *others)) is KERNEL
 
 
+def is_plain_call(input: Tensor, *discrete: Tensor | None) -> bool:
+    """The same for any call, such as one in a backward pass, which may be batched or traced."""
+    if _is_compiling() or not is_plain_inference(input) or not has_storage(input):
+        return False
+    for tensor in discrete:
+        if tensor is not None and not (type(tensor) is Tensor and tensor.is_cpu):
+            return False
+    return True
+
+
 def for_plain_inference(op: Any) -> Any:
     """Lets such an op, which it returns, bypass autograd. So it must be private."""
     _library.impl(op, torch.library.fallthrough_kernel, "Autograd")

@@ -24,14 +24,15 @@ from torchops._operands import (
     zero_tangent,
 )
 from torchops._wiring.autocast import like_the_first
-from torchops._wiring.autograd import wire
+from torchops._wiring.autograd import for_plain_inference, is_plain_call, wire
 from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.inplace import wire_inplace
-from torchops._wiring.private import run_kernel, save
+from torchops._wiring.private import run_bare_kernel, run_kernel, save
 
 WrapMode = Literal["wrap_around", "pad"]
 WRAP_MODES = get_args(WrapMode)
 _BEAM, _ADD = "multi_batch_beam", "multi_batch_beam_add"
+_gradients = for_plain_inference(ops._multi_batch_beam_gradients.default)
 
 
 def _resized(shape: Sequence[int], dim: int, size: int) -> tuple[int, ...]:
@@ -83,13 +84,18 @@ class MultiBatchBeam(NativeFunction):
         grads: list[Tensor | None] = [None] * 9
         if grad is None:
             return tuple(grads)
-        windows, needed = ctx.saved_tensors, ctx.needs_input_grad
+        windows, (for_array, for_left, for_right) = ctx.saved_tensors, ctx.needs_input_grad[:3]
         _, wrap, *axes = ctx.options
-        for position, shape in enumerate(ctx.pad_shapes, 1):
-            if needed[position] and not wrap:
-                rows = ctx.shape[axes[0]]
+        rows, (left, right) = ctx.shape[axes[0]], ctx.pad_shapes
+        pads = left if for_left and not wrap else None, right if for_right and not wrap else None
+        if is_plain_call(grad, *windows):
+            args = grad, *windows, rows, for_array, *pads, wrap, *axes
+            grads[:3] = run_bare_kernel(_gradients, args)
+            return tuple(grads)
+        for position, shape in enumerate(pads, 1):
+            if shape is not None:
                 grads[position] = _pad_sum(grad, *windows, rows, shape, position == 2, *axes)
-        if needed[0]:
+        if for_array:
             grads[0] = _add(expanded_zeros(grad, ctx.shape), grad, *windows, wrap, *axes)
         return tuple(grads)
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchops._arguments import Discrete, as_discrete, as_float, as_numbers, check_tensor
 from torchops._native import ops
-from torchops._wiring.autograd import can_read, for_plain_inference, is_plain_inference, wire
+from torchops._wiring.autograd import can_read, for_plain_inference, is_plain_call, wire
 from torchops._wiring.function import NativeFunction
 from torchops._wiring.private import assert_async, run_bare_kernel, run_kernel, save
 from torchops.reference import fractional_pool as reference
@@ -124,8 +124,10 @@ def as_factor(op: str, value: float) -> float:
 
 def checked_sizes(op: str, sizes: Tensor, limit: int) -> Tensor:
     """As int64. Sizes that the host cannot read without waiting are left to an assertion."""
-    if can_read(sizes) and all(type(n) is int and 2 <= n <= limit for n in sizes.tolist()):
-        return sizes.long()
+    if sizes.dtype is torch.int64 and can_read(sizes):
+        values = sizes.tolist()
+        if not values or 2 <= min(values) <= max(values) <= limit:
+            return sizes
     wide = sizes.detach().double()
     good = (wide >= 2) & (wide <= limit) & (wide == wide.floor())
     if torch.compiler.is_compiling() or not sizes.is_cpu:
@@ -137,7 +139,8 @@ def checked_sizes(op: str, sizes: Tensor, limit: int) -> Tensor:
 
 
 def pooled_size(size: int, factor: float) -> int:
-    return torch.sym_min(math.ceil(size / factor), size - 1)
+    least: Any = min if type(size) is int else torch.sym_min
+    return least(math.ceil(size / factor), size - 1)
 
 
 def make_edges(
@@ -148,10 +151,8 @@ def make_edges(
     if not even:
         device = sizes.device if generator is None else generator.device
         shape = sizes.shape[0], room
-        keys = torch.rand(shape, dtype=torch.float64, device=device, generator=generator).to(
-            sizes.device
-        )
-    if can_read(sizes, keys) and is_plain_inference(sizes):
+        keys = torch.rand(shape, dtype=torch.float64, device=device, generator=generator)
+    if is_plain_call(sizes, keys):
         return run_bare_kernel(_make_edges, (sizes, keys, factor, room))
     sizes = sizes[:, None]
     # On a GPU, PyTorch and its compiler divide by a constant through its reciprocal, which rounds
@@ -162,7 +163,7 @@ def make_edges(
     if keys is None:
         edges = (2 * index * (sizes - 1) + counts) // (2 * counts)
     else:
-        order = torch.where(index[1:] <= counts, keys, 2).argsort(1)
+        order = torch.where(index[1:] <= counts, keys.to(sizes.device), 2).argsort(1)
         edges = F.pad((1 + (order < sizes - counts - 1)).cumsum(1), (1, 0))
     return torch.where(index <= counts, edges, -1), counts[:, 0]
 
@@ -185,5 +186,5 @@ def fractional_edges(
     if sizes.dim() != 1:
         raise ValueError(f"torchops.{op}: sizes must have shape (B,), got {tuple(sizes.shape)}")
     sizes = checked_sizes(op, sizes, 2**26 - 1)
-    room = pooled_size(int(sizes.max()), factor) if len(sizes) else 0
+    room = pooled_size(int(sizes.max()), factor) if sizes.shape[0] else 0
     return make_edges(sizes, factor, room, even, generator)[0]

@@ -22,13 +22,14 @@ from torchops._operands import (
     zero_tangent,
 )
 from torchops._wiring.autocast import like_the_first
-from torchops._wiring.autograd import wire
+from torchops._wiring.autograd import for_plain_inference, is_plain_call, wire
 from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.inplace import wire_inplace
-from torchops._wiring.private import disable_dynamo, run_kernel, save
+from torchops._wiring.private import disable_dynamo, run_bare_kernel, run_kernel, save
 
 Rounding = Literal["exact", "trunc", "floor", "nearest"]
 ROUNDINGS = get_args(Rounding)
+_gradient = for_plain_inference(ops._advanced_subtensor_gradient.default)
 
 
 class AdvancedSubtensor(NativeFunction):
@@ -72,6 +73,8 @@ class AdvancedSubtensor(NativeFunction):
             grad = torch.sparse_coo_tensor(
                 rows, values, ctx.shape, device=grad.device, check_invariants=False
             )
+        elif not last_only and is_plain_call(grad, indices):
+            grad = run_bare_kernel(_gradient, (grad, indices, ctx.shape, dim, rounding))
         else:
             adjoint = _set if last_only else _inc
             grad = adjoint(expanded_zeros(grad, ctx.shape), grad, indices, dim, rounding)

@@ -107,6 +107,28 @@ class CpuBackend {
   std::vector<Window> windows_;
 };
 
+// The beam's whole backward pass in one call, since on a small beam the calls are what takes time.
+struct BeamGradients : BeamFrontEnd<CpuBackend> {
+  using Shape = std::optional<std::vector<int64_t>>;  // of an operand that wants a gradient
+
+  static std::tuple<OptionalTensor, OptionalTensor, OptionalTensor> run(
+      const Tensor& grad, const Tensor& start_idxs, const Tensor& batch_lens, int64_t rows,
+      bool for_array, const Shape& left, const Shape& right, bool wrap, int64_t idx_dim,
+      int64_t batch_dim) {
+    const auto of_pad = [&](const Shape& shape, bool is_right) -> OptionalTensor {
+      if (!shape) return std::nullopt;
+      return pad_sum(grad, start_idxs, batch_lens, rows, *shape, is_right, idx_dim, batch_dim);
+    };
+    const OptionalTensor of_left = of_pad(left, false), of_right = of_pad(right, true);
+    if (!for_array) return {std::nullopt, of_left, of_right};
+    check_axis(kBeam, "idx_dim", idx_dim, grad.dim());
+    std::vector<int64_t> shape = grad.sizes().vec();
+    shape[idx_dim] = rows;
+    const Tensor zero = expanded_zeros(kBeam, shape, grad.scalar_type());
+    return {added(zero, grad, start_idxs, batch_lens, wrap, idx_dim, batch_dim), of_left, of_right};
+  }
+};
+
 }  // namespace
 
 #define WINDOWS "Tensor start_idxs, Tensor batch_lens"
@@ -120,8 +142,14 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def("multi_batch_beam_add_(Tensor(a!)" ADD_INPUTS ") -> ()");
   library.def("multi_batch_beam_pad_sum(Tensor beam, " WINDOWS
               ", SymInt rows, SymInt[] pad_shape, bool right, " AXES ") -> Tensor");
+  library.def("_multi_batch_beam_gradients(Tensor grad, " WINDOWS
+              ", int rows, bool for_array, int[]? left_shape, int[]? right_shape, bool wrap, " AXES
+              ") -> (Tensor?, Tensor?, Tensor?)");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) { BeamFrontEnd<CpuBackend>::implement(library); }
+STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
+  BeamFrontEnd<CpuBackend>::implement(library);
+  library.impl("_multi_batch_beam_gradients", TORCH_BOX(&BeamGradients::run));
+}
 
 }  // namespace torchops

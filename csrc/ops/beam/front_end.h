@@ -16,7 +16,7 @@ class BeamFrontEnd {
     library.impl("multi_batch_beam_pad_sum", TORCH_BOX(&pad_sum));
   }
 
- private:
+ protected:
   static constexpr Checks kBeam{"multi_batch_beam"}, kAdd{"multi_batch_beam_add"};
 
   static Tensor gather(const Tensor& array, const OptionalTensor& pad_left,

@@ -19,9 +19,11 @@ void spread_evenly(int64_t size, int64_t count, int64_t* edges) {
   for (int64_t i = 1; i <= count; ++i) edges[i] = (2 * i * (size - 1) + count) / (2 * count);
 }
 
+using Order = std::vector<std::pair<uint64_t, int64_t>>;  // the bits of a key sort as it does
+
 // Step i is 2 if the i-th smallest key is one of the first few.
-void shuffle_steps(int64_t size, int64_t count, const double* keys, int64_t* edges) {
-  std::vector<std::pair<uint64_t, int64_t>> order(count);  // the bits of a key sort as it does
+void shuffle_steps(int64_t size, int64_t count, const double* keys, Order& order, int64_t* edges) {
+  order.resize(count);
   for (int64_t i = 0; i < count; ++i) order[i] = {std::bit_cast<uint64_t>(keys[i]), i};
   std::ranges::sort(order);
   for (int64_t i = 0; i < count; ++i)
@@ -44,6 +46,7 @@ std::tuple<Tensor, Tensor> make_edges(const Tensor& sizes, const OptionalTensor&
   const double* const all_keys = read<double>(keys);
   int64_t *const all_edges = write<int64_t>(edges), *const all_counts = write<int64_t>(counts);
   cpu::parallel_for(batch, ceil_div(kEdgesPerThread, room + 1), [&](int64_t begin, int64_t end) {
+    Order order;
     for (int64_t b = begin; b < end; ++b) {
       const int64_t size = all_sizes[b];
       check(2 <= size && size < 1 << 26, "sizes must be from 2 to 2^26 - 1, got ", size);
@@ -51,7 +54,7 @@ std::tuple<Tensor, Tensor> make_edges(const Tensor& sizes, const OptionalTensor&
       check(count <= room, "a size of ", size, " needs room for ", count, " windows, got ", room);
       int64_t* const own = all_edges + b * (room + 1);
       own[0] = 0;
-      all_keys ? shuffle_steps(size, count, all_keys + b * room, own)
+      all_keys ? shuffle_steps(size, count, all_keys + b * room, order, own)
                : spread_evenly(size, count, own);
       std::fill(own + count + 1, own + room + 1, -1);
     }

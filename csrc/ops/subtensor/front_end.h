@@ -20,7 +20,7 @@ class SubtensorFrontEnd {
     library.impl("advanced_set_subtensor_", TORCH_BOX(&update<Update::kOverwrite>));
   }
 
- private:
+ protected:
   static constexpr Checks kTake{"advanced_subtensor"}, kInc{"advanced_inc_subtensor"},
       kSet{"advanced_set_subtensor"};
 

@@ -103,6 +103,16 @@ class CpuBackend {
   IndexArguments in_;
 };
 
+// Take's gradient in one call, since on a small table the calls are what takes time.
+struct TakeGradient : SubtensorFrontEnd<CpuBackend> {
+  static Tensor run(const Tensor& grad, const Tensor& indices, const std::vector<int64_t>& shape,
+                    int64_t dim, int64_t rounding) {
+    const Tensor result = zeros(kTake, shape, grad.scalar_type());
+    scatter<Update::kAdd>(result, grad, indices, dim, rounding);
+    return result;
+  }
+};
+
 }  // namespace
 
 #define UPDATE_INPUTS " x, Tensor values, Tensor indices, int dim, int rounding"
@@ -117,12 +127,16 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def(
       "advanced_set_subtensor_backward(Tensor grad, Tensor indices, int dim, int rounding) -> "
       "(Tensor, Tensor)");
+  library.def(
+      "_advanced_subtensor_gradient(Tensor grad, Tensor indices, int[] shape, int dim, int "
+      "rounding) -> Tensor");
   library.def("advanced_inc_subtensor_(Tensor(a!)" UPDATE_INPUTS ") -> ()");
   library.def("advanced_set_subtensor_(Tensor(a!)" UPDATE_INPUTS ") -> ()");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
   SubtensorFrontEnd<CpuBackend>::implement(library);
+  library.impl("_advanced_subtensor_gradient", TORCH_BOX(&TakeGradient::run));
 }
 
 }  // namespace torchops
