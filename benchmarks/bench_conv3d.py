@@ -129,7 +129,7 @@ UNDER_THE_PEAK = [
     ("batch 1", 1, 16, 16, "32x32x32", 3),
     ("float64", 2, 16, 16, "24x24x24", 3),
 ]
-NO_LOSS = [("pointwise", 2, 96, 192, "16x28x28", 1)]
+NO_LOSS = [("pointwise", 2, 96, 192, "16x28x28", 1), ("pointwise", 2, 64, 256, "8x28x28", 1)]
 # Without oneDNN's kernels, as on AVX2, PyTorch takes about a minute a call.
 if torch.ops.mkldnn._is_mkldnn_bf16_supported():
     NO_LOSS.append(("bfloat16", 2, 64, 64, "32x32x32", 3))

@@ -73,6 +73,17 @@ struct Conv3d {
     return part;
   }
 
+  // One group as a layer of its own.
+  Conv3d group(int64_t index) const {
+    Conv3d part = *this;
+    part.groups = 1;
+    part.source = source.channel_range(index * sources(), sources());
+    part.target = target.channel_range(index * targets(), targets());
+    part.bias = bias.channel_range(index * targets(), targets());
+    part.weight = weight_of(index);
+    return part;
+  }
+
   // The map from the target's gradient to the source's. At unit stride that is a plain convolution
   // with the kernel mirrored.
   Conv3d adjoint() const {

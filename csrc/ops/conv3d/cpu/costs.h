@@ -7,7 +7,8 @@ namespace torchops::TORCHOPS_TARGET {
 inline constexpr double kProductCycles = 0.53;
 // To move a vector between memory and a buffer.
 inline constexpr double kStagingCycles = 6;
-// To transpose a vector of weights, which unlike voxels come from memory in short runs.
-inline constexpr double kReorderCycles = 32;
+// To transpose a vector of weights, which unlike voxels come from memory in short runs, unless a
+// filter has one tap.
+inline constexpr double kReorderCycles = 32, kOneTapReorderCycles = 10;
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -1,6 +1,7 @@
 // Picks the algorithm with the fewest estimated cycles, and runs it. A plan decides the bits of the
 // result, so it depends on the geometry and the instruction set: never on threads, and on memory
 // formats only between kernels that give the same bits.
+#include "cpu/uneven_tasks.h"
 #include "ops/conv3d/cpu/direct/channel_sums.h"
 #include "ops/conv3d/cpu/direct/planar.h"
 #include "ops/conv3d/cpu/direct/planar_weight.h"
@@ -19,7 +20,8 @@ namespace {
 constexpr double kLaneSumCycles = 4;  // to sum the lanes of a vector
 // In place of kProductCycles, where there are more loads to a multiplication.
 constexpr double kOneColumnCycles = 0.7, kSourceLanesCycles = 0.65;
-constexpr double kPlanarWeightRatio = 1.6;  // to the same kernel's target: its tiles are narrower
+// To the same kernel's target: its tiles are narrower, and its boxes smaller.
+constexpr double kPlanarWeightRatio = 1.6, kStridedPlanarWeightRatio = 2.4;
 constexpr double kWinogradSetupCycles = 3e4;
 constexpr int64_t kCyclesPerThread = 3e4;
 constexpr int64_t kNominalBatchItems = 8;
@@ -28,11 +30,13 @@ constexpr double kStepsPerProduct = 6, kMostSkippingShare = 0.95;
 // Pieces are tried only where they spare much, and are few.
 constexpr double kPieceCycles = 5e4, kMostLiveShare = 0.6;
 constexpr int64_t kMostTapsToCut = 27;
+constexpr double kScatteringRatio = 4;  // each piece writes a little of every cache line
 
 template <class T>
 double packing_cycles(const Conv3d& conv, Lanes lanes) {
   const ChannelLayout<T> layout{conv, lanes};
-  return kReorderCycles * layout.units * conv.taps() * layout.steps(conv.sources()) *
+  const double per_vector = conv.taps() == 1 ? kOneTapReorderCycles : kReorderCycles;
+  return per_vector * layout.units * conv.taps() * layout.steps(conv.sources()) *
          layout.all_columns;
 }
 
@@ -49,7 +53,9 @@ double product_cycles(const Conv3d& conv, Lanes lanes) {
 template <class T>
 double direct_cycles(const Conv3d& conv, Lanes lanes) {
   const ChannelLayout<T> layout{conv, lanes};
-  const double sources = conv.source.voxels(), targets = conv.target.voxels();
+  const double targets = conv.target.voxels();
+  // A stride longer than the kernel leaves voxels unread.
+  const double sources = std::min(conv.source.voxels(), targets * conv.taps());
   const double sums = lanes == Lanes::kSources ? targets * layout.all_columns * kLaneSumCycles : 0;
   // Lanes that hold every n-th channel are staged one by one.
   const auto staging = [&](int64_t channels) -> double {
@@ -164,11 +170,18 @@ Conv3dPlan skipping_weight(const Conv3d& conv) {
   if (conv.taps() > kMostTapsToCut || live_share(conv, 3) > kMostLiveShare) {
     return {.cycles = kInfinity<double>};
   }
-  double cycles = packing_cycles<T>(conv, Lanes::kTargets);
+  double cycles = kScatteringRatio * packing_cycles<T>(conv, Lanes::kTargets);
   for (const Conv3d& piece : live_pieces(conv)) {
     cycles += kPieceCycles + direct_cycles<T>(piece, Lanes::kTargets);
   }
   return {.kernel = Conv3dKernel::kSkipping, .cycles = cycles};
+}
+
+// For a kernel that knows no groups. Threads take whole groups where those share out evenly.
+void run_each_group(void (*kernel)(const Conv3d&, int64_t), const Conv3d& conv, int64_t threads) {
+  const bool is_even = conv.groups % threads == 0 || conv.groups >= kTasksPerThread * threads;
+  cpu::uneven_tasks(conv.groups, is_even ? threads : 1,
+                    [&](int64_t group) { kernel(conv.group(group), is_even ? 1 : threads); });
 }
 
 }  // namespace
@@ -195,11 +208,13 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
       best = cheaper(best, best_winograd<T>(conv, result));
     if (of_target || conv.whole_kernel) {
       const auto cycles = of_target ? unfolded_target::cycles<T> : unfolded_weight::cycles<T>;
-      best = cheaper(best, {.kernel = Conv3dKernel::kUnfolded, .cycles = cycles(conv)});
+      best =
+          cheaper(best, {.kernel = Conv3dKernel::kUnfolded, .cycles = conv.groups * cycles(conv)});
     }
     if (!of_target && conv.groups == 1) {
-      best = cheaper(best, {.kernel = Conv3dKernel::kPlanar,
-                            .cycles = kPlanarWeightRatio * planar::cycles<T>(conv, 0.5)});
+      const double ratio = conv.unit_stride() ? kPlanarWeightRatio : kStridedPlanarWeightRatio;
+      best = cheaper(
+          best, {.kernel = Conv3dKernel::kPlanar, .cycles = ratio * planar::cycles<T>(conv, 0.5)});
     }
     if (!conv.transposed) {
       best = cheaper(best, (of_target ? skipping_target<T> : skipping_weight<T>)(conv));
@@ -219,7 +234,8 @@ void run_conv3d(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan)
       return (of_target ? winograd_target::run<T> : winograd_weight::run<T>)(conv, plan.tile,
                                                                              threads);
     case Conv3dKernel::kUnfolded:
-      return (of_target ? unfolded_target::run<T> : unfolded_weight::run<T>)(conv, threads);
+      return run_each_group(of_target ? unfolded_target::run<T> : unfolded_weight::run<T>, conv,
+                            threads);
     case Conv3dKernel::kSkipping:
       if (of_target) return direct_target::run<T>(conv, Lanes::kTargets, threads, plan.axes);
       for (const Conv3d& piece : live_pieces(conv)) {

@@ -22,6 +22,8 @@ namespace torchops::TORCHOPS_TARGET::planar {
 inline constexpr int kTileTargets = 6;
 template <class T>
 inline constexpr int64_t kTileVoxels = kMaxColumns * kLanes<T>;
+// So few targets take two tiles of voxels at once, or each sum would wait for its last term.
+inline constexpr int kMostPairedTargets = kMaxColumns == 2 ? 2 : 0;
 // Limits that keep the weights and the smallest patch in the second cache.
 inline constexpr double kMostWeightBytes = 128 << 10;
 inline constexpr int64_t kLargestStride = 4;
@@ -37,12 +39,12 @@ struct PlaneProduct {
   const T* patch;
   T* result;
   int64_t result_pitch;
-  bool streams;
+  bool streams, paired;
 };
 
-template <class T, int Targets>
+template <class T, int Targets, int Columns = kMaxColumns>
 void multiply_tile(const PlaneProduct<T>& product, int64_t first) {
-  Tile<T, Targets, kMaxColumns> tile;
+  Tile<T, Targets, Columns> tile;
   const T* weights = product.weights + first;
   for (int64_t s = 0; s < product.depth; ++s, weights += product.weight_step) {
     tile.add_outer_product(weights, 1, product.patch + product.steps[s]);
@@ -63,6 +65,10 @@ void multiply_targets(const PlaneProduct<T>& product, int64_t targets) {
   static constexpr auto kByHeight = []<int... Row>(std::integer_sequence<int, Row...>) {
     return std::array{&multiply_tile<T, Row + 1>...};
   }(std::make_integer_sequence<int, kTileTargets>{});
+  if constexpr (kMostPairedTargets > 0) {
+    if (product.paired && targets == 1) return multiply_tile<T, 1, 2 * kMaxColumns>(product, 0);
+    if (product.paired) return multiply_tile<T, 2, 2 * kMaxColumns>(product, 0);
+  }
   // Evenly, since a very low tile is slow.
   const int64_t tiles = ceil_div(targets, kTileTargets);
   const int64_t lower = targets / tiles, taller = targets % tiles;
@@ -97,9 +103,9 @@ class Filters {
     }
   }
 
-  // One tile of voxels of every target, from a range of the steps.
+  // One tile of voxels of every target, or a pair, from a range of the steps.
   void multiply(int64_t group, cpu::Range range, const Offsets& steps, const T* patch, T* result,
-                int64_t result_pitch, bool streams = false) const {
+                int64_t result_pitch, bool streams, bool paired = false) const {
     const T* const bias = &packed_[group * group_size_];
     for (int64_t s = range.begin; s == range.begin || s < range.end; s += run_) {
       multiply_targets<T>({.weights = bias + (s + 1) * targets_,
@@ -110,7 +116,8 @@ class Filters {
                            .patch = patch,
                            .result = result,
                            .result_pitch = result_pitch,
-                           .streams = streams && range.size() <= run_},
+                           .streams = streams && range.size() <= run_,
+                           .paired = paired},
                           targets_);
     }
   }
@@ -269,10 +276,14 @@ class Planar {
       const int64_t first = phase.first * p_.conv_.sources();
       const int64_t end = first + phase.count() * p_.conv_.sources();
       for (int64_t d = 0; d < size[0]; ++d) {
-        for (int64_t v = 0; v < length; v += kTileVoxels<T>) {
+        for (int64_t v = 0, voxels; v < length; v += voxels) {
+          const bool paired =
+              p_.conv_.targets() <= kMostPairedTargets && length - v > kTileVoxels<T>;
+          voxels = (paired ? 2 : 1) * kTileVoxels<T>;
           p_.filters_.multiply(group, {first, end}, p_.steps_, &patch[d * planes_.pitch[0] + v],
-                               &result[d * planes_.result_pitch[0] + v], planes_.target_pitch);
-          lookahead_.advance(kTileVoxels<T> * (end - first));
+                               &result[d * planes_.result_pitch[0] + v], planes_.target_pitch,
+                               /*streams=*/false, paired);
+          lookahead_.advance(voxels * (end - first));
         }
       }
     }
@@ -313,6 +324,7 @@ class Planar {
 
 // To load a vector that straddles two cache lines, and to finish a vector of sums.
 inline constexpr double kLoadCycles = 1.2, kFinishCycles = 1.5;
+inline constexpr double kLatencyCycles = 5;  // of an FMA, and so of a step of a tile
 // To stage a vector as it lies, and a line of any length.
 inline constexpr double kCopyCycles = 3, kLineCycles = 8;
 
@@ -338,8 +350,10 @@ double cycles(const Conv3d& conv, double crossed) {
   const int64_t rows = std::min<int64_t>(size[1], 16);  // of a typical box
   const double vectors = 1.0 * conv.target.batch * size[0] * size[1] / rows *
                          round_up(rows * (size[2] + halo[2]) - halo[2], kTileVoxels<T>) / kLanes<T>;
+  const int columns = (targets <= kMostPairedTargets ? 2 : 1) * kMaxColumns;
+  const double per_tile = std::max(kLoadCycles, kLatencyCycles / columns);
   const double per_step =
-      std::max(targets * kProductCycles, ceil_div(targets, kTileTargets) * kLoadCycles);
+      std::max(targets * kProductCycles, ceil_div(targets, kTileTargets) * per_tile);
   const auto staging = [&](const Volume& volume, int64_t channels) {
     const double copied = channels * (kCopyCycles / kLanes<T> + kLineCycles / size[2]);
     const double transposed =

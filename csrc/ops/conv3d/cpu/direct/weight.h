@@ -12,6 +12,9 @@ namespace torchops::TORCHOPS_TARGET::direct_weight {
 
 inline constexpr int64_t kSumBytes = 256 << 10;
 inline constexpr int64_t kDepthwiseRun = 128;
+// With one tap, staging a patch is a large part of the work. So few sources leave room for the sums
+// of many panels, and for long runs of voxels.
+inline constexpr int64_t kOneTapSources = 192, kFewVoxels = 128;
 
 // A block of the gradient is a band of panels by a share of the source channels. Where a panel has
 // few sums, several make a band, so that one staged patch serves them all.
@@ -27,15 +30,23 @@ struct Blocks {
       ceil_div(layout.panels, std::max<int64_t>(kSumBytes / 2 / sizeof(T) / panel_size, 1));
   int64_t count = layout.units * bands * shares;
   int64_t slabs = ceil_div(kSumTasks, count);
-  Patches patches{conv, share * layout.step_width, width, sizeof(T),
-                  ceil_div(slabs, conv.target.batch)};
+  Patches patches{conv, voxel_pitch(), width, sizeof(T), ceil_div(slabs, conv.target.batch)};
 
   // Even shares, in whole vectors where one fits.
   int64_t fitting_sources() const {
-    const int64_t most = std::max<int64_t>(kSumBytes / sizeof(T) / (conv.taps() * width), 1);
+    int64_t most = std::max<int64_t>(kSumBytes / sizeof(T) / (conv.taps() * width), 1);
+    if (conv.taps() == 1 && conv.target.voxels() > kFewVoxels)
+      most = std::min(most, kOneTapSources);
     if (conv.sources() <= 3 * most / 2) return conv.sources();
     const int64_t unit = most >= kLanes<T> ? kLanes<T> : 1;
     return round_up(ceil_div(conv.sources(), ceil_div(conv.sources(), most / unit * unit)), unit);
+  }
+
+  // A product steps from voxel to voxel, and at a round pitch would use few of the cache's sets.
+  int64_t voxel_pitch() const {
+    constexpr int64_t kLine = 64 / sizeof(T);
+    const int64_t elements = share * layout.step_width;
+    return elements % (8 * kLine) == 0 ? elements + kLine : elements;
   }
 };
 

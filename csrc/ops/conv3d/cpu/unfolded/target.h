@@ -7,7 +7,6 @@
 
 #include "cpu/shuffle.h"
 #include "cpu/uneven_tasks.h"
-#include "ops/conv3d/cpu/costs.h"
 #include "ops/conv3d/cpu/direct/patch.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/unfolded/limits.h"
@@ -181,7 +180,7 @@ double cycles(const Conv3d& conv) {
   const double steps = 1.0 * conv.sources() * conv.taps(), vectors = std::ceil(voxels / kLanes<T>);
   return kUnfoldedSetupCycles + steps * vectors * kUnfoldCycles +
          2 * conv.target.voxels() * conv.targets() +
-         steps * conv.targets() * std::max(kWeightCycles, 1.1 * kProductCycles * vectors);
+         steps * conv.targets() * std::max(kWeightCycles, kUnfoldedProductCycles * vectors);
 }
 
 template <class T>

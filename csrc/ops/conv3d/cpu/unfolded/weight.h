@@ -3,7 +3,6 @@
 //   filters (channels x weights) = target^T (channels x voxels) unfolded source (voxels x weights).
 #pragma once
 
-#include "ops/conv3d/cpu/costs.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/unfolded/limits.h"
 
@@ -155,7 +154,7 @@ double cycles(const Conv3d& conv) {
   if (!suits_unfolding<T>(conv)) return kInfinity<double>;
   const double steps = 1.0 * conv.sources() * conv.taps(), voxels = conv.target.voxels();
   return kUnfoldedSetupCycles + steps * voxels * kUnfoldCycles +
-         steps * conv.targets() / kLanes<T> * (kWriteCycles + kProductCycles * voxels);
+         steps * conv.targets() / kLanes<T> * (kWriteCycles + kUnfoldedProductCycles * voxels);
 }
 
 template <class T>
