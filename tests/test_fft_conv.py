@@ -232,6 +232,11 @@ def test_auto_leaves_pytorch_what_it_does_faster(inputs, size, kernel):
     assert route(torchops.fft_conv, input, weight) == "pytorch"
 
 
+@pytest.mark.parametrize(("length", "expected"), [(400, "pytorch"), (40_000, "native")])
+def test_auto_leaves_pytorch_what_it_finishes_within_our_set_up(length, expected):
+    assert route(torchops.fft_conv, **layer(3, 2, 2, [length], [5], 2)) == expected
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("size", "kernel"), [([56, 56], 13), ([3136], 3), ([56, 56], 3), ([14, 14, 16], 3)], ids=str
@@ -243,9 +248,9 @@ def test_short_depthwise_kernels_run_natively(dtype, size, kernel):
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_the_native_route_eagerly_and_inside_the_op(rank):
-    sample = layer(2, 4, 8, [9] * rank, [4] * rank, 4, stride=2, dilation=2, padding="causal")
+    sample = layer(2, 12, 24, [9] * rank, [4] * rank, 12, stride=2, dilation=2, padding="causal")
     assert route(torchops.fft_conv, **sample) == "native"
-    options = [2] * rank, [6] * rank, [0] * rank, [2] * rank, 4, "auto", True, 0, 0
+    options = [2] * rank, [6] * rank, [0] * rank, [2] * rank, 12, "auto", True, 0, 0
 
     def raw(input, weight, bias, **_):
         return torch.ops.torchops.fft_conv(input, weight, bias, *options)

@@ -102,7 +102,7 @@ class TestSpectralProductOfPairs(Contract):
         return [pairs(Sample(input=crandn(2, 2, 2, 4), weight=crandn(2, 1, 1, 4)))]
 
     def large_samples(self):
-        return [pairs(spectra(*sizes)) for sizes in LARGE]
+        return [pairs(spectra(*sizes)) for sizes in [*LARGE, (3, 1, 150, 70)]]
 
     def resized_samples(self):
         return [pairs(spectra(*sizes)) for sizes in [(11, 5, 3, 4), (20, 2, 6, 9), (3, 7, 7, 7)]]

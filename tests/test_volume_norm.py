@@ -51,6 +51,7 @@ class TestVolumeNorm(Contract):
     def large_samples(self):
         yield make((1, 2, 30, 40, 50), 1)
         yield make((2, 6, 9, 30, 31), 3)  # a set to a thread, on some numbers of threads
+        yield make((3, 16, 5, 20, 21), 8)  # four sets at a time
         yield make((2, 20, 9, 20, 30), 20, "shared", last=True)
 
     def resized_samples(self):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 Discrete = Tensor | Sequence[Any] | int | float
 PerAxis = int | Sequence[int]
+PLAIN_TENSORS = Tensor, torch.nn.Parameter  # the types that override no op
 
 
 def check_tensor(op: str, name: str, value: object) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from torchops._arguments import PLAIN_TENSORS
 from torchops._operands import is_channels_last
 from torchops._wiring.autocast import autocast_dtype
 from torchops._wiring.private import in_checkpoint, transforms_active
@@ -19,11 +20,15 @@ from torchops.ops.upsample3d import upsample3d
 from torchops.ops.volume_norm import volume_norm, with_statistics
 from torchops.ops.volume_norm_factors import fusable_norm
 
-_PLAIN = Tensor, nn.Parameter
 _TRILINEAR_EFFORT = 64  # eight outputs for each element, and eight elements for each output
 _FROZEN_EFFORT = 1 / 8  # with statistics given, PyTorch's norm is one pass too
 _MANY_CHANNELS = 64
 _PRELU_EFFORT = 4  # PyTorch's backward is a scalar loop
+
+
+def _has_inner_channels(volume: Tensor) -> bool:
+    """A looser and quicker test than `is_channels_last`, for choices that only affect speed."""
+    return volume.stride(1) < volume.stride(4)
 
 
 def _track(
@@ -117,7 +122,7 @@ def group_norm(
     if not is_a_volume_for_us(input, weight, bias) or num_groups < 1 or input.shape[1] % num_groups:
         return None
     fuses = torch.compiler.is_compiling() and not torch.is_grad_enabled()
-    if not fuses and input.stride(1) < input.stride(4) and input.shape[1] >= _MANY_CHANNELS:
+    if not fuses and _has_inner_channels(input) and input.shape[1] >= _MANY_CHANNELS:
         return None  # with so many channels last, PyTorch's kernel is the quicker
     return (fusable_norm if fuses else volume_norm)(input, num_groups, weight, bias, eps)
 
@@ -142,7 +147,7 @@ def max_pool3d(
 ) -> Tensor | None:
     if return_indices or not is_a_volume_for_us(input):
         return None
-    if input.stride(1) < input.stride(4):
+    if _has_inner_channels(input):
         return None  # with channels last, PyTorch's kernel is the quicker
     input = input.float() if autocast_dtype(input) else input  # as autocast does for PyTorch's
     return _unless_refused(_max_pool3d, input, kernel_size, stride, padding, dilation, ceil_mode)
@@ -162,7 +167,7 @@ def interpolate(
         return None
     if mode == "nearest" and (align_corners is not None or not _doubles(input, size, scale_factor)):
         return None
-    if mode == "nearest" and input.stride(1) < input.stride(4) and not input.requires_grad:
+    if mode == "nearest" and _has_inner_channels(input) and not input.requires_grad:
         return None  # with channels last, PyTorch's forward alone is the quicker
     return _unless_refused(upsample3d, input, size, scale_factor, mode, bool(align_corners))
 
@@ -192,7 +197,7 @@ def _is_for_our_activations(input: Tensor, effort: int = 1) -> bool:
 def prelu(input: Tensor, weight: Tensor) -> Tensor | None:
     if not torch.is_grad_enabled() or not _is_for_our_activations(input, _PRELU_EFFORT):
         return None  # PyTorch's forward alone is as quick
-    if type(weight) not in _PLAIN or not (input.requires_grad or weight.requires_grad):
+    if type(weight) not in PLAIN_TENSORS or not (input.requires_grad or weight.requires_grad):
         return None
     return _unless_refused(_prelu, input, weight) if weight.is_cpu else None
 

@@ -48,19 +48,21 @@ class Layer {
     return dense_volume(check, volume, sets.shape.channels_last);
   }
 
-  // Calls body(part) on the whole, or where that keeps a set in cache between its two passes, on
-  // each set by itself. The sums are the same either way.
+  // Calls body(part) on the whole, or where that keeps a set in cache between its two passes, on a
+  // few sets at a time. The sums are the same either way.
   template <class Body>
   void for_each_part(Body body) const {
-    const int64_t count = sets.count(), threads = cpu::thread_count();
-    const bool is_even = count % threads == 0 || count >= 8 * threads;
-    if (sets.across_batch || sets.shape.channels_last || !is_even ||
-        sets.elements() < kFewestElementsApart || sets.elements() > kMostElementsApart) {
+    const int64_t groups = groups_per_part(), threads = cpu::thread_count();
+    const int64_t parts = groups ? sets.count() / groups : 0;
+    if (parts == 0 || (parts % threads != 0 && parts < 8 * threads)) {
       return body(Part{sets, 0, 0, 0});
     }
-    const int64_t width = sets.shape.channels / sets.groups, voxels = sets.shape.voxels;
-    cpu::uneven_tasks(count, threads, [&](int64_t set) {
-      body(Part{{{1, width, voxels, false}, 1, false}, set, set * width, set * width * voxels});
+    const int64_t planes = sets.shape.channels / sets.groups * groups, voxels = sets.shape.voxels;
+    cpu::uneven_tasks(parts, threads, [&](int64_t part) {
+      body(Part{{{1, planes, voxels, false}, groups, false},
+                part * groups,
+                part * planes,
+                part * planes * voxels});
     });
   }
 
@@ -75,6 +77,17 @@ class Layer {
   std::optional<std::array<std::vector<double>, 2>> given;
 
  private:
+  // The fewest groups of one item that are worth a part, or 0.
+  int64_t groups_per_part() const {
+    if (sets.across_batch || sets.shape.channels_last) return 0;
+    for (int64_t groups = 1; groups <= sets.groups; ++groups) {
+      const double elements = groups * sets.elements();
+      if (elements > kMostElementsApart) break;
+      if (elements >= kFewestElementsApart && sets.groups % groups == 0) return groups;
+    }
+    return 0;
+  }
+
   std::vector<double> numbers(const char* name, const OptionalTensor& tensor, int64_t count,
                               double otherwise) const {
     if (tensor) {

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import as_int, check_tensor
+from torchops._arguments import PLAIN_TENSORS, as_int, check_tensor
 from torchops._wiring.autocast import autocast_dtype, sparing_parts
 from torchops._wiring.private import any_autocast_enabled
 from torchops.ops.fft_conv.functions import (
@@ -31,7 +31,7 @@ Ints = int | Sequence[int]
 _routes: dict[Hashable, Route] = {}
 _MOST_ROUTES = 1024
 _MOST_KEPT_REALS = 1 << 22  # past the caches, a CPU transforms again as fast as it keeps spectra
-_PLAIN, _SIMPLE = (Tensor, torch.nn.Parameter), (int, str)
+_SIMPLE = int, str
 
 
 def _per_axis(name: str, value: Any, rank: int) -> list[int]:
@@ -93,12 +93,9 @@ def _complex_conv(
     check_like("weight", weight, weight.shape, input)
     parts = torch.cat([input.real, input.imag])
     with sparing_parts(input):
-        by_real, by_imag = (
-            _real_route(parts, part, None, *options)(parts, part, None).unflatten(
-                0, (2, input.shape[0])
-            )
-            for part in (weight.real, weight.imag)
-        )
+        real, imag = weight.real, weight.imag
+        route, halves = _real_route(parts, real, None, *options), (2, input.shape[0])
+        by_real, by_imag = (route(parts, part, None).unflatten(0, halves) for part in (real, imag))
     output = torch.complex(by_real[0] - by_imag[1], by_real[1] + by_imag[0])
     if bias is None:
         return output
@@ -115,7 +112,7 @@ def _signature(input: Any, weight: Any, bias: Any, options: tuple[Any, ...]) -> 
     """All that the checks and the choice of a route look at, or None for an unusual call."""
     if torch.compiler.is_compiling() or any_autocast_enabled() or type(input) is not Tensor:
         return None
-    if type(weight) not in _PLAIN or not (bias is None or type(bias) in _PLAIN):
+    if type(weight) not in PLAIN_TENSORS or not (bias is None or type(bias) in PLAIN_TENSORS):
         return None
     for option in options:  # by type, since 1.0 would pass for 1
         if type(option) not in _SIMPLE and not (

@@ -55,19 +55,16 @@ def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
         per_element = (signals + pairs) * (3 + len(sizes)) * GPU_CROSSING_NS
         per_element += 2 * rows * pairs * GPU_MULTIPLICATION_NS
         return GPU_FFT_CALL_NS + (1 + is_double) * problem.groups * math.prod(sizes) * per_element
-    length, weight_lines = (
-        2 * problem.frequencies(sizes),
-        math.prod(a.kernel for a in problem.axes[:-1]),
-    )
+    length = 2 * problem.frequencies(sizes)
+    weight_lines = math.prod(axis.kernel for axis in problem.axes[:-1])
     octaves = math.log2(length)
     transform = OCTAVE_NS * octaves + LARGE_OCTAVE_NS * max(octaves - CACHED_OCTAVES, 0)
     per_real = signals * (transform + SIGNAL_READ_NS) + pairs * (transform + WEIGHT_READ_NS)
     per_real += MULTIPLICATION_NS * rows * pairs
     copies = (signals + pairs) * TILE_NS
     copies += (signals * math.prod(sizes[:-1]) + pairs * weight_lines) * LINE_NS
-    return CALL_NS + problem.groups * (
-        copies + length * per_real * (FLOAT64_FACTOR if is_double else 1)
-    )
+    per_real *= FLOAT64_FACTOR if is_double else 1
+    return CALL_NS + problem.groups * (copies + length * per_real)
 
 
 def natively(problem: Problem, training: bool) -> float:
@@ -95,6 +92,15 @@ def _by_cudnn(problem: Problem) -> float:
     return CUDNN_CALL_NS + taps * pairs * CUDNN_DENSE_NS * dtype.itemsize / 4
 
 
+def is_unfolded(problem: Problem) -> bool:
+    """Whether PyTorch on a CPU does without oneDNN, and so without its set-up."""
+    batch, groups, inputs, _, axes, dtype, _ = problem
+    area = math.prod(axis.length for axis in axes[:2])
+    lone = batch == groups == 1 and inputs * area <= MOST_UNFOLDED_INPUTS
+    slim = len(axes) == 1 or min(axis.kernel for axis in axes[-2:]) <= 3
+    return dtype == torch.float64 or (dtype == torch.float32 and lone and slim)
+
+
 def directly(problem: Problem, training: bool) -> float:
     """PyTorch's time per multiplication spans a factor of 500, by the route it takes. Its weight
     gradient falls off the fast routes sooner than its forward pass does."""
@@ -105,9 +111,7 @@ def directly(problem: Problem, training: bool) -> float:
     read = batch * groups * math.prod(lengths)
     written = batch * groups * math.prod(axis.outputs for axis in axes)
     taps, use = written * math.prod(kernel), "training" if training else "inference"
-    lone = batch == groups == 1 and inputs * math.prod(lengths[:2]) <= MOST_UNFOLDED_INPUTS
-    slim = len(axes) == 1 or min(kernel[-2:]) <= 3
-    if dtype == torch.float64 or (dtype == torch.float32 and lone and slim):
+    if is_unfolded(problem):
         unfolded = taps * inputs * dtype.itemsize / 4
         cached = unfolded < CACHED_MATRIX_ELEMENTS * groups
         per_element = UNFOLD_MULTIPLICATION_NS * outputs

@@ -21,7 +21,7 @@ PIECE = 1 << 21
 GPU_PIECE = 1 << 26
 # Where PyTorch's convolution overtakes our direct kernels.
 LEAST_BLOCKED_INPUTS, LEAST_BLOCKED_OUTPUTS, MOST_SMALL_WIDTH = 8, 16, 32
-LEAST_NATIVE_USES, LEAST_NATIVE_SHARE = 64, 1 / 8
+LEAST_NATIVE_USES, LEAST_NATIVE_SHARE, LEAST_NATIVE_NS = 64, 1 / 8, 90_000
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,8 @@ def suits_native(problem: Problem) -> bool:
     batch, groups, inputs, outputs, axes, dtype, on_gpu = problem
     if on_gpu or 0 in (batch, inputs, outputs):
         return False
+    if costs.is_unfolded(problem) and costs.directly(problem, training=True) < LEAST_NATIVE_NS:
+        return False  # PyTorch would be done before our call had been set up
     if groups > 1 and inputs == 1:
         return True
     if inputs >= LEAST_BLOCKED_INPUTS and outputs >= LEAST_BLOCKED_OUTPUTS:

@@ -2,6 +2,7 @@
 // many reals, and (x + iy) b = x b + y (i b). So a panel of the right operand is packed as the rows
 // b and i b, conjugations included, and the real micro-kernel reads the left operand in place.
 #include <array>
+#include <cstdlib>
 
 #include "cpu/gemm.h"
 #include "cpu/shuffle.h"
@@ -230,6 +231,14 @@ class BlockMultiplier {
   const cpu::Buffer<T> panel_, widened_, stage_;
 };
 
+// Whether neighbouring frequencies of the result share cache lines. Threads must not then share a
+// block's frequencies out, or each would keep taking those lines from the others.
+template <class S>
+bool has_interleaved_result(const ComplexProduct<S>& p) {
+  if (p.frequencies.axes.empty() || p.columns.size == 1) return false;
+  return p.frequencies.axes.back().stride.out < p.columns.stride.out;
+}
+
 }  // namespace
 
 template <class S>
@@ -250,6 +259,15 @@ void multiply_each_frequency(const ComplexProduct<S>& p) {
     const cpu::Range share =
         cpu::split(p.frequencies.count * rows.count * columns.count, threads, thread);
     const BlockMultiplier<S> multiply(p, rows.step);
+    if (has_interleaved_result(p)) {
+      BlockLookahead nothing;
+      for (int64_t task = share.begin; task < share.end; ++task) {
+        const auto [block, frequency] = std::div(task, p.frequencies.count);
+        multiply(p.frequencies.locate(frequency), rows[block / columns.count],
+                 columns[block % columns.count], nothing);
+      }
+      return;
+    }
     int64_t column = share.begin % columns.count, row = share.begin / columns.count % rows.count;
     int64_t frequency = share.begin / columns.count / rows.count;
     BlockLookahead ahead = extents;
