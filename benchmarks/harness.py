@@ -37,6 +37,13 @@ class Case:
     grad: bool = True  # for calls too short to hold a no_grad block of their own
     rehearse: bool = True  # False where another number of threads would compile the call again
 
+    def race(self, seconds: float, *others: Call) -> tuple[str, list[Timing]]:
+        """The fastest peer's name, and the timings of ours, of that peer and of the `others`."""
+        with torch.set_grad_enabled(self.grad):
+            ours, *rest = interleave([self.ours, *self.peers.values(), *others], seconds, self.rest)
+        name, peer = min(zip(self.peers, rest, strict=False), key=lambda pair: pair[1].median)
+        return name, [ours, peer, *rest[len(self.peers) :]]
+
 
 @dataclass
 class Table:
@@ -50,6 +57,10 @@ class Table:
     passed: bool = True
     is_right: bool = True  # in every row's results
     figures: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each saves one
+
+    def report_failure(self, label: str, error: Exception) -> None:
+        print(f"FAILED {self.title}: {label}: {error}", flush=True)
+        self.passed = self.is_right = False
 
 
 def installed(module: str) -> bool:
@@ -148,13 +159,8 @@ class Comparison:
             label = ", ".join(map(str, row))
             try:
                 hungry += [label] * self._add_row(table, label, row, limits, seconds)
-            except (
-                AssertionError,
-                RuntimeError,
-                ValueError,
-            ) as error:  # the other rows still count
-                print(f"FAILED {self.title}: {label}: {error}", flush=True)
-                table.passed = table.is_right = False
+            except (AssertionError, RuntimeError, ValueError) as error:
+                table.report_failure(label, error)  # the other rows still count
         if not table.ratios:
             return table
         mean, lowest = statistics.geometric_mean(table.ratios.values()), min(table.ratios.values())
@@ -185,10 +191,7 @@ class Comparison:
         with measure.device:
             case = self.make(*row)
         verify(case)
-        calls = [case.ours, *case.peers.values(), limits.copy, limits.multiply]
-        with torch.set_grad_enabled(case.grad):
-            ours, *peers, copy, multiply = interleave(calls, seconds, case.rest)
-        name, peer = min(zip(case.peers, peers, strict=True), key=lambda pair: pair[1].median)
+        name, (ours, peer, copy, multiply) = case.race(seconds, limits.copy, limits.multiply)
         floor, limit = max(
             (case.flops / limits.flops * multiply.median, "FMA"),
             (case.bytes / limits.bytes * copy.median, "copy"),

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks.harness import Case, Table, milliseconds, verify
-from benchmarks.measure import interleave, seconds_per_call
+from benchmarks.measure import seconds_per_call
 
 Arguments = dict[str, Any]
 FLOOR = 0.9
@@ -93,8 +93,7 @@ class Sweep:
                 with torch.set_grad_enabled(case.grad):
                     verify(case)
             except AssertionError as error:
-                print(f"FAILED {self.title}: {label}: {error}", flush=True)
-                table.passed = table.is_right = False
+                table.report_failure(label, error)
             times[label] = _glance(case)
 
         def worst() -> list[str]:
@@ -111,10 +110,7 @@ class Sweep:
         return table
 
     def _time(self, label: str, arguments: Arguments, seconds: float) -> tuple[Times, list[str]]:
-        case = self.case(arguments)
-        with torch.set_grad_enabled(case.grad):
-            ours, *peers = interleave([case.ours, *case.peers.values()], seconds, case.rest)
-        name, peer = min(zip(case.peers, peers, strict=True), key=lambda pair: pair[1].median)
+        name, (ours, peer) = self.case(arguments).race(seconds)
         times = Times(ours.median, peer.median)
         cells = milliseconds(ours), f"{milliseconds(peer)} ({name})", f"{times.ratio:.2f}x"
         return times, [label, *cells]

@@ -18,8 +18,8 @@ __global__ void pick_classes(const Decoding<S> problem, const DiscreteArray leng
     if (t >= read_length(lengths, b, problem.frames)) continue;
     const S* row = problem.scores.row(t, b);
     T top = std::numeric_limits<T>::lowest();
-    T lower = 0,
-      peaks = 0;  // apart, since a peak's 1 would round away the rest of a confident frame
+    // Summed apart, since a peak's 1 would round away the rest of a confident frame.
+    T lower = 0, peaks = 0;
     for (const int64_t c : across_warp(problem.classes)) top = fmax(top, static_cast<T>(row[c]));
     top = warp_max(top);
     int best = static_cast<int>(problem.classes);
