@@ -12,7 +12,7 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: build demo test test-huge sanitize lint format docs bench figures bench-peers \
 	bench-networks bench-text gpu-verdict clean check-cuda check-installs check-torch-versions \
-	check-clang check-aarch64 check-old-cpus
+	check-clang check-clang-syntax check-aarch64 check-old-cpus
 
 .venv/ready: requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -25,7 +25,7 @@ export PATH := $(BIN):$(PATH)
 		torch==2.14.1 "setuptools>=77" hypothesis ninja numpy pytest pytest-xdist scipy
 	touch $@
 
-# pyctcdecode asks for an old NumPy, and torchaudio for an old torch. Both run on these.
+# The last four go in without their dependencies, or pyctcdecode would bring an old NumPy.
 .venv-peers/ready: requirements-peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
@@ -54,6 +54,14 @@ check-cuda: .venv-cuda/ready
 		--confcutdir tests/cuda_build tests/cuda_build
 	.venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
 		-o pythonpath=tests -k "$(DERIVATIVES)" $(shell grep -lE '$(HAS_DERIVATIVES)' tests/test_*.py)
+
+# Clang 14 lacks parts of C++20 that GCC has, such as captured structured bindings.
+SYSTEM_HEADERS := import sysconfig, torch; \
+	print(f"-isystem{torch.__path__[0]}/include", "-isystem" + sysconfig.get_path("include"))
+check-clang-syntax: $(READY)
+	find csrc -name '*.cpp' -not -path '*/cuda/*' | xargs -P $$(nproc) -n 4 clang++ -fsyntax-only \
+		-std=c++20 -Wall -Wextra -Werror -Icsrc -DTORCHOPS_TARGET=baseline -DTORCH_EXTENSION_NAME=_C \
+		$$($(BIN)/python3 -c '$(SYSTEM_HEADERS)')
 
 # The next five stay outside CI: they take minutes each, or gigabytes. See docs/install.md.
 CHECK_INSTALLS = $(BIN)/python3 tests/installs/check.py $(ARGS)
