@@ -121,6 +121,20 @@ def test_random_geometry_agrees_with_pytorch(sample, method):
     assert_close(actual, contract.run(reference.fft_conv, sample), sample)
 
 
+@settings(max_examples=40)
+@given(layers())
+def test_random_geometry_on_the_native_route(sample):
+    """Layers this small would go to PyTorch."""
+    with (
+        mock.patch("torchops.ops.fft_conv.functions.suits_native", return_value=True),
+        mock.patch("torchops.ops.fft_conv.plan", return_value=None),
+        mock.patch.dict("torchops.ops.fft_conv._routes", clear=True),
+    ):
+        assert route(torchops.fft_conv, **sample) == "native"
+        actual = contract.run(torchops.fft_conv, sample)
+    assert_close(actual, contract.run(reference.fft_conv, sample), sample)
+
+
 @also_emulated
 @settings(max_examples=120)
 @given(layers(), st.randoms(use_true_random=False), st.sampled_from([1, 100, 2000]))
