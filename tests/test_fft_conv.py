@@ -251,6 +251,24 @@ def test_auto_leaves_pytorch_what_it_finishes_within_our_set_up(length, expected
     assert route(torchops.fft_conv, **layer(3, 2, 2, [length], [5], 2)) == expected
 
 
+@pytest.mark.parametrize(
+    ("dtype", "sizes", "stride", "padding"),
+    [
+        (torch.bfloat16, (5, 68, 68, [2, 3, 3], [3, 3, 3]), (1, 2, 2), 1),
+        (torch.bfloat16, (2, 16, 16, [5, 6, 9], [7, 2, 3]), (1, 2, 2), (6, 0, 1)),
+        (torch.bfloat16, (5, 16, 1, [1], [5]), 2, 2),
+        (torch.float16, (5, 16, 1, [1], [5]), 2, 2),
+        (torch.float32, (32, 4, 8, [33, 33], [1, 1]), 3, 0),
+        (torch.float32, (32, 8, 16, [32, 32], [1, 1]), 2, 0),
+    ],
+    ids=str,
+)
+def test_auto_avoids_the_wrong_weight_gradients_of_onednn(dtype, sizes, stride, padding):
+    sample = layer(*sizes, stride=stride, padding=padding).map(lambda t: t.to(dtype))
+    assert route(torchops.fft_conv, **sample) != "pytorch"
+    assert_close(contract.run(torchops.fft_conv, sample), contract.expected(sample), sample)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize(
     ("size", "kernel"), [([56, 56], 13), ([3136], 3), ([56, 56], 3), ([14, 14, 16], 3)], ids=str

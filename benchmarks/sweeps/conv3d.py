@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from benchmarks.bench_conv3d import FORMATS
 from benchmarks.harness import Case, with_gradients
 from benchmarks.sweep import Arguments, Sweep, log_uniform
 
+Convolution = Callable[..., Tensor]
 DTYPES = ["float32"] * 7 + ["float64"]
 if torch.ops.mkldnn._is_mkldnn_bf16_supported():  # or else PyTorch takes minutes
     DTYPES += ["bfloat16"] * 2
@@ -108,6 +110,24 @@ def draw_transposed(rng: random.Random) -> Arguments | None:
     return _if_brief(call, math.prod(triple(call["volume"])), call["outputs"])
 
 
+def against(
+    ours: Convolution, name: str, stock: Convolution, tensors: list[Tensor], **options: Any
+) -> Case:
+    """Some of PyTorch's weight gradients in bfloat16 are wrong, so there the truth is float32's."""
+
+    def call_of(conv: Convolution) -> Callable[[], object]:
+        call = partial(conv, *tensors, **options)
+        return with_gradients(call, tensors) if tensors[0].requires_grad else call
+
+    def widened(*operands: Tensor, **layer: Any) -> Tensor:
+        return stock(*(operand.float() for operand in operands), **layer).bfloat16()
+
+    case = Case(call_of(ours), {name: call_of(stock)})
+    if tensors[0].dtype == torch.bfloat16:
+        case.exact, case.tolerance = call_of(widened), 2e-2
+    return case
+
+
 def layer(
     transposed: bool,
     *,
@@ -133,14 +153,9 @@ def layer(
     ]
     tensors = [t.requires_grad_(gradient) for t in tensors + [random_tensor(outputs)] * bias]
     options = {"stride": tuple(triple(stride)), "padding": tuple(triple(padding))}
-
-    def call_of(conv: Callable[..., Tensor]) -> Callable[[], object]:
-        call = partial(conv, *tensors, **options, dilation=dilation, groups=groups)
-        return with_gradients(call, tensors) if gradient else call
-
     name = "conv_transpose3d" if transposed else "conv3d"
-    ours, stock = (call_of(getattr(package, name)) for package in (torchops, F))
-    return Case(ours, {"PyTorch": stock}, tolerance=2e-2 if dtype == "bfloat16" else 1e-4)
+    ours, stock = (getattr(package, name) for package in (torchops, F))
+    return against(ours, "PyTorch", stock, tensors, **options, dilation=dilation, groups=groups)
 
 
 SWEEPS = [

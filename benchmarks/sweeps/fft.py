@@ -2,18 +2,15 @@
 
 import math
 import random
-from collections.abc import Callable
-from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 import torchops
 from benchmarks import bench_fft
-from benchmarks.harness import Case, with_gradients
+from benchmarks.harness import Case
 from benchmarks.sweep import Arguments, Sweep, log_uniform
-from benchmarks.sweeps.conv3d import DTYPES
+from benchmarks.sweeps.conv3d import DTYPES, against
 
 # The longest signal and kernel for each rank.
 LONGEST = {1: (50_000, 2048), 2: (256, 31), 3: (48, 11)}
@@ -66,13 +63,8 @@ def layer(
         torch.randn(shape, dtype=getattr(torch, dtype), requires_grad=gradient)
         for shape in (*shapes, (outputs,))
     ]
-
-    def call_of(conv: Callable[..., Tensor]) -> Callable[[], object]:
-        call = partial(conv, *tensors, stride, padding, 1, groups)
-        return with_gradients(call, tensors) if gradient else call
-
-    ours, stock = call_of(torchops.fft_conv), call_of(getattr(F, f"conv{rank}d"))
-    return Case(ours, {f"F.conv{rank}d": stock}, tolerance=2e-2 if dtype == "bfloat16" else 1e-4)
+    stock, options = f"conv{rank}d", {"stride": stride, "padding": padding, "groups": groups}
+    return against(torchops.fft_conv, f"F.{stock}", getattr(F, stock), tensors, **options)
 
 
 SWEEPS = [

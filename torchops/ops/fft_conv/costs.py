@@ -125,7 +125,7 @@ def directly(problem: Problem, training: bool) -> float:
         route = ("plain training" if plain else use) if training else "wide" if wide else "unrolled"
         work = taps * DEPTHWISE_TAP_NS[route] + DEPTHWISE_ELEMENT_NS * read * outputs
         return DEPTHWISE_CALL_NS + work
-    if wide and (training or inputs > 4) and dtype != torch.bfloat16:
+    if wide and (training or inputs > 4):
         per_input = WIDE_MULTIPLICATION_NS * outputs + WIDE_INPUT_TAP_NS[use]
         return WIDE_CALL_NS + taps * (inputs * per_input + WIDE_OUTPUT_TAP_NS * outputs)
     block = BLOCK_CHANNELS if groups == 1 else 1

@@ -122,7 +122,7 @@ def _is_native(problem: Problem, input: Tensor, options: Sequence[Any]) -> bool:
 
 def without_fft(problem: Problem, input: Tensor, options: Sequence[Any]) -> Route:
     if _is_native(problem, input, options):
-        return partial(native.forward, native.layer_of(options))
+        return partial(native.forward, native.layer_of(options, problem.dtype))
     return partial(direct, options)
 
 

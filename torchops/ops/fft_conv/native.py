@@ -1,15 +1,16 @@
-"""A convolution of any rank on `conv3d`'s direct kernels, as a volume with leading axes of 1."""
+"""A convolution of any rank on `conv3d`'s kernels, as a volume with leading axes of 1."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torchops._operands import is_channels_last
 from torchops.ops.conv3d import ALGORITHMS
 from torchops.ops.conv3d_functions import channel_sums, convolution, input_gradient, weight_gradient
 
-_DIRECT = ALGORITHMS.index("direct")
+_AUTO, _DIRECT = map(ALGORITHMS.index, ("auto", "direct"))
 _NEW_AXES = {3: (slice(None), slice(None), None, None), 4: (slice(None), slice(None), None)}
 
 
@@ -21,11 +22,13 @@ def _with_rank(rank: int, volume: Tensor) -> Tensor:
     return volume if rank == 3 else volume.squeeze((2, 3)[: 3 - rank])
 
 
-def layer_of(options: Sequence[Any]) -> tuple[Any, ...]:
+def layer_of(options: Sequence[Any], dtype: torch.dtype) -> tuple[Any, ...]:
+    """In 16 bits `conv3d` chooses, which lets it use a CPU's 16-bit multipliers."""
     stride, before, after, dilation, groups = options[:5]
     ones, zeros = [1] * (3 - len(stride)), [0] * (3 - len(stride))
     padding = [*zeros, *before, *zeros, *after]
-    return [*ones, *stride], padding, [*ones, *dilation], groups, _DIRECT
+    algorithm = _AUTO if dtype.itemsize == 2 else _DIRECT
+    return [*ones, *stride], padding, [*ones, *dilation], groups, algorithm
 
 
 def forward(layer: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -39,7 +42,7 @@ def backward(
     grad: Tensor, input: Tensor, weight: Tensor, wanted: Sequence[bool], *options: Any
 ) -> Sequence[Tensor]:
     """A gradient that is not wanted is empty."""
-    rank, layer = input.dim() - 2, (*layer_of(options), False)
+    rank, layer = input.dim() - 2, (*layer_of(options, input.dtype), False)
     grads = [grad.new_empty(0), grad.new_empty(0)]
     grad, input, weight = map(_volume, (grad, input, weight))
     if wanted[0]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import torch
-from torch.backends.cpu import get_cpu_capability
 
 from torchops.ops.fft_conv import costs
 from torchops.ops.fft_conv.problem import ODD_PARTS, Axis, Problem
@@ -111,23 +110,30 @@ def _cheapest_sizes(problem: Problem) -> list[int]:
     return sizes
 
 
+def _is_unsafe_in_pytorch(problem: Problem) -> bool:
+    """oneDNN gives some such layers a wrong weight gradient, with no error: in bfloat16 where
+    padding is much of an axis, and with one tap and a stride on few channels."""
+    has_one_tap = all(axis.kernel == 1 for axis in problem.axes)
+    return problem.dtype.itemsize == 2 or has_one_tap
+
+
 @lru_cache(maxsize=1024)
 def suits_native(problem: Problem) -> bool:
-    """Whether `conv3d`'s direct kernels can be expected to beat PyTorch's convolution."""
+    """Whether a direct convolution should run on `conv3d`'s kernels, and not on PyTorch's."""
     batch, groups, inputs, outputs, axes, dtype, on_gpu = problem
     if on_gpu or 0 in (batch, inputs, outputs):
         return False
+    if _is_unsafe_in_pytorch(problem):
+        return True
     if costs.is_unfolded(problem) and costs.directly(problem, training=True) < LEAST_NATIVE_NS:
         return False  # PyTorch would be done before our call had been set up
     if groups > 1 and inputs == 1:
         return True
     if inputs >= LEAST_BLOCKED_INPUTS and outputs >= LEAST_BLOCKED_OUTPUTS:
-        # oneDNN runs at the FMAs' limit. It skips the padding, which is much of a small image, and
-        # with AVX-512 multiplies bfloat16 in pairs.
+        # oneDNN runs at the FMAs' limit. It skips the padding, which is much of a small image.
         small = len(axes) > 1 and axes[-1].outputs <= MOST_SMALL_WIDTH
-        paired = dtype == torch.bfloat16 and get_cpu_capability() == "AVX512"
         blocked = groups == 1 or outputs % LEAST_BLOCKED_OUTPUTS == 0
-        if paired or (small and blocked and dtype == torch.float32):
+        if small and blocked and dtype == torch.float32:
             return False
     # Our kernels pack each weight, and their input gradient takes every tap at every position.
     written = math.prod(axis.outputs for axis in axes)
