@@ -8,11 +8,14 @@ import math
 from collections.abc import Sequence
 
 import torch
+from torch.backends.cpu import get_cpu_capability
 
 from torchops.ops.fft_conv.problem import Problem
 
 # By FFT on a CPU.
 CALL_NS, FFT_INFERENCE_SHARE, FLOAT64_FACTOR = 180_000, 0.8, 2
+# With AVX-512 the direct kernels gain more than the transforms and their copies do.
+RELATIVE_SLOWNESS = 1.4 if get_cpu_capability() == "AVX512" else 1
 TILE_NS, LINE_NS = 25, 1  # to cut or paste a tile, and each line along its last axis
 # These are per real of a spectrum.
 OCTAVE_NS, CACHED_OCTAVES, LARGE_OCTAVE_NS = 0.027, 15, 0.06  # per doubling, and past the cache
@@ -64,7 +67,7 @@ def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
     copies = (signals + pairs) * TILE_NS
     copies += (signals * math.prod(sizes[:-1]) + pairs * weight_lines) * LINE_NS
     per_real *= FLOAT64_FACTOR if is_double else 1
-    return CALL_NS + problem.groups * (copies + length * per_real)
+    return RELATIVE_SLOWNESS * (CALL_NS + problem.groups * (copies + length * per_real))
 
 
 def natively(problem: Problem, training: bool) -> float:

@@ -125,20 +125,23 @@ def suits_native(problem: Problem) -> bool:
         return False
     if _is_unsafe_in_pytorch(problem):
         return True
-    if costs.is_unfolded(problem) and costs.directly(problem, training=True) < LEAST_NATIVE_NS:
+    unfolded = costs.is_unfolded(problem)
+    if unfolded and costs.directly(problem, training=True) < LEAST_NATIVE_NS:
         return False  # PyTorch would be done before our call had been set up
     if groups > 1 and inputs == 1:
         return True
+    written = math.prod(axis.outputs for axis in axes)
+    if written < LEAST_NATIVE_SHARE * math.prod(axis.length / axis.stride for axis in axes):
+        return False  # our input gradient takes every tap at every position
+    if not unfolded and costs.natively(problem, training=False) < costs.BLOCKED_CALL_NS:
+        return True  # and here we are done before oneDNN is set up
     if inputs >= LEAST_BLOCKED_INPUTS and outputs >= LEAST_BLOCKED_OUTPUTS:
         # oneDNN runs at the FMAs' limit. It skips the padding, which is much of a small image.
         small = len(axes) > 1 and axes[-1].outputs <= MOST_SMALL_WIDTH
         blocked = groups == 1 or outputs % LEAST_BLOCKED_OUTPUTS == 0
         if small and blocked and dtype == torch.float32:
             return False
-    # Our kernels pack each weight, and their input gradient takes every tap at every position.
-    written = math.prod(axis.outputs for axis in axes)
-    positions = math.prod(axis.length / axis.stride for axis in axes)
-    return batch * written >= LEAST_NATIVE_USES and written >= LEAST_NATIVE_SHARE * positions
+    return batch * written >= LEAST_NATIVE_USES  # of each weight, which our kernels pack
 
 
 @lru_cache(maxsize=1024)
