@@ -16,6 +16,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("isa", &cpu::active_isa_name, "The instruction set that kernels run on.");
   module.def("isas", &cpu::supported_isa_names, "The sets that this CPU can run, best first.");
   module.def("set_isa", &cpu::set_isa, "Switches set. Never between a forward and its backward.");
+  module.def("is_intel", &cpu::is_intel, "Whether Intel made this CPU.");
   module.def(
       "has_bfloat16_tiles", [] { return bfloat16_unit() == BFloat16Unit::kTiles; },
       "Whether this CPU has AMX.");

@@ -168,7 +168,8 @@ def cells(*args, **options):
 @pytest.mark.emulated
 @pytest.mark.parametrize("bias", [False, True])
 @pytest.mark.parametrize("batch", [(), (0,), (1,), (70,), (2400,)], ids=str)
-def test_cell_equals_pytorchs(device, bias, batch):
+def test_cell_equals_pytorchs(device, bias, batch, monkeypatch):
+    monkeypatch.setattr("torchops.ops.lstm_stack._has_faster_products", lambda: True)
     ours, stock = torchops.nn.LSTMCell(5, 19, bias).double(), nn.LSTMCell(5, 19, bias).double()
     ours.load_state_dict(stock.state_dict())
     ours, stock = ours.to(device), stock.to(device)

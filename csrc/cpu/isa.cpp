@@ -46,4 +46,12 @@ void set_isa(const std::string& name) {
                               "), got '" + name + "'");
 }
 
+bool is_intel() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 }  // namespace torchops::cpu

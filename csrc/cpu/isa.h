@@ -13,6 +13,7 @@ Isa active_isa();
 std::string active_isa_name();
 std::vector<std::string> supported_isa_names();  // best first
 void set_isa(const std::string& name);
+bool is_intel();
 
 }  // namespace torchops::cpu
 

@@ -194,9 +194,14 @@ def run_packed(
     return output.flatten(0, 1), h_n, c_n, *[each.flatten(0, 1) for each in cells]
 
 
+def _has_faster_products() -> bool:
+    """PyTorch's are MKL's, which reach the FMAs' limit on Intel's CPUs alone."""
+    return _C.isa() == "avx512" and not _C.is_intel()
+
+
 def _repays_packing(x: Tensor, weights: Sequence[Tensor]) -> bool:
     """Whether a cell's step with gradients is quicker as a layer than on PyTorch's products."""
-    if not x.is_cpu or x.dtype not in _WIDE or any_autocast_enabled() or _C.isa() != "avx512":
+    if not x.is_cpu or x.dtype not in _WIDE or any_autocast_enabled() or not _has_faster_products():
         return False
     return len(x) >= 4 and len(x) * (weights[0].numel() + weights[1].numel()) >= 1 << 22
 
