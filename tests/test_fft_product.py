@@ -23,9 +23,11 @@ EDGES = [
     (8, 50, 66, 2),
     (1, 200, 3, 5),
     (8, 400, 1, 1),
+    *[(3, m, k, 1) for m, k in [(1, 16), (4, 23), (7, 64), (9, 301)]],
+    *[(3, 6, k, 16 * k + 3) for k in (2, 4)],
     *[(0, 2, 3, 4), (9, 0, 3, 4), (9, 2, 0, 4), (9, 2, 3, 0)],
 ]
-LARGE = [(150, 9, 20, 11), (1, 130, 70, 45), (8, 70, 66, 9), (4001, 2, 3, 2)]
+LARGE = [(150, 9, 20, 11), (1, 130, 70, 45), (8, 70, 66, 9), (4001, 2, 3, 2), (2, 301, 130, 1)]
 
 
 def crandn(*shape):
@@ -142,6 +144,14 @@ def test_random_geometry_agrees_with_matmul(data):
     frequencies = data.draw(st.lists(st.integers(1, 19), max_size=3))
     m, k, n = (data.draw(st.integers(1, 10)) for _ in range(3))
     a, b = data.draw(operand(frequencies, m, k)), data.draw(operand(frequencies, k, n))
+    assert_close(gradients(torchops.fft_product, a, b), gradients(torch.matmul, a, b))
+
+
+@pytest.mark.parametrize("conjugated", ["", "a", "b", "ab"])
+@pytest.mark.parametrize("columns", [1, 3])
+def test_few_long_columns(isa, conjugated, columns):
+    a, b = crandn(5, 7, 60)[..., 1:54], crandn(5, columns, 53).mT
+    a, b = a.conj() if "a" in conjugated else a, b.conj() if "b" in conjugated else b
     assert_close(gradients(torchops.fft_product, a, b), gradients(torch.matmul, a, b))
 
 

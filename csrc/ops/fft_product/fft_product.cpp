@@ -30,12 +30,22 @@ bool is_tiny(const ComplexProduct<S>& p) {
   return contiguous && 1 <= k && k <= kMostTinyDepth && m <= 8 && n <= 8 && m * k * n <= 128;
 }
 
+// Too few columns to fill a vector, and long enough to repay the sums over lanes.
+template <class S>
+bool is_dots(const ComplexProduct<S>& p) {
+  const bool adjacent =
+      p.depth.stride.a == 2 && p.depth.stride.b == 2 && p.imaginary.a == 1 && p.imaginary.b == 1;
+  const int64_t n = p.columns.size;
+  return adjacent && n <= 4 && p.depth.size >= 16 * n && p.summed.count == 1 && !p.accumulate;
+}
+
 struct CpuBackend {
   template <class S>
   static void multiply(const Checks&, Device, const ComplexProduct<S>& problem,
                        bool frequency_is_fast) {
     if (!frequency_is_fast) {
       if (is_tiny(problem)) return TORCHOPS_ON_CPU(multiply_tiny<S>)(problem);
+      if (is_dots(problem)) return TORCHOPS_ON_CPU(multiply_dots<S>)(problem);
       return TORCHOPS_ON_CPU(multiply_each_frequency<S>)(problem);
     }
     if (is_thin(problem)) return TORCHOPS_ON_CPU(multiply_thin<S>)(problem);

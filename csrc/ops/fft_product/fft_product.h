@@ -62,6 +62,9 @@ TORCHOPS_CPU_KERNELS(
     template <class S> void multiply_each_frequency(const ComplexProduct<S>& problem);
     // The same, for a depth from 1 to kMostTinyDepth, no summed axes, and a result that is
     // contiguous over the last frequency axis and is not added to.
-    template <class S> void multiply_tiny(const ComplexProduct<S>& problem);)
+    template <class S> void multiply_tiny(const ComplexProduct<S>& problem);
+    // Vector lanes run along the depth, which is adjacent complex numbers in both operands. For no
+    // summed axes, and a result that is not added to.
+    template <class S> void multiply_dots(const ComplexProduct<S>& problem);)
 
 }  // namespace torchops
