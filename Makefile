@@ -55,12 +55,15 @@ check-cuda: .venv-cuda/ready
 	.venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
 		-o pythonpath=tests -k "$(DERIVATIVES)" $(shell grep -lE '$(HAS_DERIVATIVES)' tests/test_*.py)
 
-# Clang 14 lacks parts of C++20 that GCC has, such as captured structured bindings.
+# Clang 14 lacks parts of C++20 that GCC has, such as captured structured bindings. Some of its
+# warnings, such as those on passing vectors, come only when it generates code.
+VECTOR_FLAGS := $(if $(filter x86_64,$(shell uname -m)),-mavx2 -mfma -mf16c)
 SYSTEM_HEADERS := import sysconfig, torch; \
 	print(f"-isystem{torch.__path__[0]}/include", "-isystem" + sysconfig.get_path("include"))
 check-clang-syntax: $(READY)
 	find csrc -name '*.cpp' -not -path '*/cuda/*' | xargs -P $$(nproc) -n 4 clang++ -fsyntax-only \
-		-std=c++20 -Wall -Wextra -Werror -Icsrc -DTORCHOPS_TARGET=baseline -DTORCH_EXTENSION_NAME=_C \
+		-Xclang -emit-llvm-only -std=c++20 -Wall -Wextra -Werror -Icsrc $(VECTOR_FLAGS) \
+		-DTORCHOPS_TARGET=avx2 -DTORCH_EXTENSION_NAME=_C \
 		$$($(BIN)/python3 -c '$(SYSTEM_HEADERS)')
 
 # The next five stay outside CI: they take minutes each, or gigabytes. See docs/install.md.

@@ -134,7 +134,7 @@ class Occultation {
   TORCHOPS_POINTWISE void for_each_term(const Plan& plan, Visit visit) const {
     const V zero{}, along = r_ * (r_ - b_), across = b_ * r_;
     const auto is_far = e_ < -plan.reach;
-    const auto climb = [&](int n, Moments<V> seed, V extra) __attribute__((always_inline)) {
+    const auto climb = [&](int n, const Moments<V>& seed, V extra) __attribute__((always_inline)) {
       Moments<V> at{is_far ? zero : seed.m, is_far ? zero : seed.s};
       visit(n, along * at.m + across * at.s + extra, at);
       for (; n + 2 <= plan.order; n += 2) {
@@ -207,8 +207,8 @@ template <class Lanes, class V>
 TORCHOPS_POINTWISE V flux(const Plan& plan, const Weight* weights, const Placement<V>& placement,
                           const Occultation<Lanes, V>& occultation) {
   V change{};
-  occultation.for_each_term(plan,
-                            [&](int n, V term, Moments<V>) { change -= weights[n].g * term; });
+  occultation.for_each_term(
+      plan, [&](int n, V term, const Moments<V>&) { change -= weights[n].g * term; });
   change = change > 0 ? (change < 1e-12 ? V{} : change) : change;
   return placement.idle > 0 ? placement.level : change;
 }
@@ -226,7 +226,7 @@ TORCHOPS_POINTWISE PointGradients<V> gradients(const Plan& plan, const Weight* w
                                                V signed_r, V grad_flux, Add add) {
   const V zero{}, grad = placement.idle > 0 ? zero : grad_flux;
   Moments<V> sum{};
-  occultation.for_each_term(plan, [&](int n, V term, Moments<V> moments) {
+  occultation.for_each_term(plan, [&](int n, V term, const Moments<V>& moments) {
     add(n, grad * term);
     sum.m += weights[n].p * moments.m;
     sum.s += weights[n].p * moments.s;
