@@ -225,7 +225,8 @@ def route(function, *args, **options):
 
 
 @pytest.mark.parametrize(
-    ("length", "kernel", "expected"), [(4096, 3, "native"), (4096, 257, "fft"), (9, 3, "native")]
+    ("length", "kernel", "expected"),
+    [(4096, 1, "native"), (4096, 3, "native"), (4096, 257, "fft"), (9, 3, "native")],
 )
 def test_auto_goes_by_cost(length, kernel, expected):
     input, weight = torch.randn(2, 16, length), torch.randn(16, 16, kernel)
@@ -234,14 +235,16 @@ def test_auto_goes_by_cost(length, kernel, expected):
 
 
 def test_auto_counts_the_weights_gradient():
-    def least_kernel_by_fft(training):
-        for kernel in range(3, 56, 2):
-            module = torchops.nn.FFTConv2d(64, 64, kernel, padding="same", groups=64)
-            with torch.set_grad_enabled(training):
-                if route(module, torch.randn(4, 64, 56, 56)) == "fft":
-                    return kernel
+    kernel = 15 if torch.backends.cpu.get_cpu_capability() == "AVX512" else 11
+    module = torchops.nn.FFTConv2d(64, 64, kernel, padding="same", groups=64)
+    for training, expected in ((False, "native"), (True, "fft")):
+        with torch.set_grad_enabled(training):
+            assert route(module, torch.randn(4, 64, 56, 56)) == expected
 
-    assert 3 < least_kernel_by_fft(training=True) < least_kernel_by_fft(training=False)
+
+def test_auto_leaves_pytorch_large_weights_that_are_used_little():
+    input, weight = torch.randn(2, 512, 9), torch.randn(512, 512, 3)
+    assert route(torchops.fft_conv, input, weight) == "pytorch"
 
 
 @pytest.mark.parametrize(("inputs", "size", "kernel"), [(64, 14, 3), (1, 32, 27)])

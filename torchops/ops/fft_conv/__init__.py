@@ -157,7 +157,7 @@ def fft_conv(
         dilation: a number, or one per axis.
         groups: how many independent sets the channels form.
         method: "fft"; "direct", which is PyTorch's convolution; or "auto" for the cheapest of
-            those and `conv3d`'s direct kernels. By FFT a NaN, or the rounding error of a huge
+            those and `conv3d`'s kernels. By FFT a NaN, or the rounding error of a huge
             value, spreads over its whole tile.
     """
     signature = _signature(input, weight, bias, (stride, padding, dilation, groups, method))
