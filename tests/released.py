@@ -1,7 +1,7 @@
 """What users keep from a release: state dicts, pickles and exported programs.
 
-The files in data/released were made by version 0.1.0, by running this script with that version
-first on the path. They stand for files that users hold, so they are never recorded again.
+Each folder of data/released was made by its version, by running this script with that version
+first on the path. The files stand for those that users hold, so they are never recorded again.
 """
 
 import gzip
@@ -114,18 +114,19 @@ def schemas():
     return sorted(text for text in ours if not text.startswith("torchops::_"))
 
 
-def read(name):
-    return io.BytesIO(gzip.decompress((FOLDER / f"{name}.gz").read_bytes()))
+def read(version, name):
+    return io.BytesIO(gzip.decompress((FOLDER / version / f"{name}.gz").read_bytes()))
 
 
 def _write(name, value, save=torch.save):
     save(value, stored := io.BytesIO())
-    (FOLDER / f"{name}.gz").write_bytes(gzip.compress(stored.getvalue(), mtime=0))
+    packed = gzip.compress(stored.getvalue(), mtime=0)
+    (FOLDER / torchops.__version__ / f"{name}.gz").write_bytes(packed)
 
 
 def _record():
     torch.manual_seed(0)
-    (FOLDER / "schemas.txt").write_text("\n".join(schemas()) + "\n")
+    (FOLDER / torchops.__version__ / "schemas.txt").write_text("\n".join(schemas()) + "\n")
 
     modules, arguments = layers(), layer_arguments()
     results = {name: outcome(modules[name], *args) for name, args in arguments.items()}
