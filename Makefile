@@ -19,10 +19,9 @@ export PATH := $(BIN):$(PATH)
 	.venv/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
 	touch $@
 
-.venv-cuda/ready: Makefile
+.venv-cuda/ready: requirements-newest.txt
 	$(PYTHON) -m venv .venv-cuda
-	.venv-cuda/bin/pip install --quiet --disable-pip-version-check --no-compile \
-		torch==2.14.1 "setuptools>=77" hypothesis ninja numpy pytest pytest-xdist scipy
+	.venv-cuda/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
 	touch $@
 
 # The last four go in without their dependencies, or pyctcdecode would bring an old NumPy.
@@ -42,18 +41,21 @@ demo: build
 test: build
 	$(BIN)/python3 -m pytest -q -n auto --maxprocesses 8 --dist worksteal $(ARGS)
 
-# Builds as a user would beside a newer, CUDA torch, for an old and a new GPU, and repeats the tests
-# of derivatives there. It needs nvcc, but no GPU.
-DERIVATIVES := composition or transforms or gradgrad or forward_mode or private_names or test_functions
+# Builds as a user would beside the newest torch, for an old and a new GPU. There it repeats the tests
+# of derivatives, and those of errors, adoption and wiring. It needs nvcc, but no GPU.
+DERIVATIVES := composition or transforms or gradgrad or forward_mode or test_functions or bad_input
 HAS_DERIVATIVES := import Contract|contract_compositions|_wiring|torchops import functions
+WIRING := errors accelerate accelerated restore shipping stock_checks keep_memory private_names released
+NEWEST_PYTEST := .venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
+	-o pythonpath=tests
 check-cuda: .venv-cuda/ready
 	PATH=$(CURDIR)/.venv-cuda/bin:$$PATH TORCHOPS_CUDA=1 TORCHOPS_WERROR=1 \
 	TORCH_CUDA_ARCH_LIST="7.5;12.0" \
 		.venv-cuda/bin/pip install --quiet --force-reinstall --no-deps --no-build-isolation .
 	.venv-cuda/bin/python -I -m pytest -q -c /dev/null --rootdir tests/cuda_build \
 		--confcutdir tests/cuda_build tests/cuda_build
-	.venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
-		-o pythonpath=tests -k "$(DERIVATIVES)" $(shell grep -lE '$(HAS_DERIVATIVES)' tests/test_*.py)
+	$(NEWEST_PYTEST) -k "$(DERIVATIVES)" $(shell grep -lE '$(HAS_DERIVATIVES)' tests/test_*.py)
+	$(NEWEST_PYTEST) $(WIRING:%=tests/test_%.py)
 
 # Clang 14 lacks parts of C++20 that GCC has, such as captured structured bindings. Some of its
 # warnings, such as those on passing vectors, come only when it generates code.
@@ -73,7 +75,7 @@ check-installs: $(READY)
 	$(CHECK_INSTALLS) folder git sdist wheel no-isolation
 
 check-torch-versions: $(READY)
-	$(CHECK_INSTALLS) torch-2.10 torch-2.13 torch-2.14
+	$(CHECK_INSTALLS) torch-2.10 torch-2.13 torch-newest
 
 check-clang: $(READY)
 	$(CHECK_INSTALLS) clang

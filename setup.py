@@ -1,4 +1,4 @@
-"""Builds torchops._C, on Linux torchops._pages and, beside a CUDA build of torch, torchops._cuda.
+"""Builds torchops._C and, beside a CUDA build of torch, torchops._cuda.
 
 Sources are found by pattern, so a new op needs no edit here.
 """
@@ -13,7 +13,6 @@ from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
-from setuptools.errors import CompileError
 from torch.utils import cpp_extension
 
 if torch.__version__ < "2.10.0.dev":  # compared as versions, not as strings
@@ -28,8 +27,7 @@ def find(*patterns: str) -> list[str]:
 
 KERNELS = find("*_cpu.cpp")
 CUDA_SOURCES = find("*.cu", "cuda/*.cpp")
-PAGES = find("pages/*.cpp")
-FRONT_ENDS = [source for source in find("*.cpp") if source not in KERNELS + CUDA_SOURCES + PAGES]
+FRONT_ENDS = [source for source in find("*.cpp") if source not in KERNELS + CUDA_SOURCES]
 
 # Narrowest first. The linker keeps the first copy of an inline function that several objects
 # share (std::vector's, say), so in this order no caller gets a copy that its CPU cannot run.
@@ -41,7 +39,6 @@ if sysconfig.get_platform().endswith("x86_64"):  # the platform built for, when 
 WERROR = os.environ.get("TORCHOPS_WERROR") == "1"
 INCLUDE = [str(Path("csrc").resolve())]
 LINK_FLAGS = ["-Wl,--as-needed"] if sys.platform == "linux" else []
-STABLE_ABI = "-DTORCH_TARGET_VERSION=0x020a000000000000"  # of torch 2.10
 FLAGS = [
     "-std=c++20",
     "-O3",
@@ -51,7 +48,7 @@ FLAGS = [
     "-fvisibility=hidden",
     "-Wall",
     "-Wextra",
-    STABLE_ABI,
+    "-DTORCH_TARGET_VERSION=0x020a000000000000",  # the stable ABI of torch 2.10
     *(f"-isystem{path}" for path in cpp_extension.include_paths()),
     *(["-Werror"] if WERROR else []),
 ]
@@ -112,30 +109,11 @@ def cuda_extensions() -> list[Extension]:
     ]
 
 
-def page_extensions() -> list[Extension]:
-    """The one library outside the stable ABI. A torch that it does not fit installs without it."""
-    if sys.platform != "linux":
-        return []
-    return [
-        cpp_extension.CppExtension(
-            "torchops._pages",
-            PAGES,
-            include_dirs=list(INCLUDE),
-            extra_compile_args=[flag for flag in FLAGS if flag != STABLE_ABI],
-            extra_link_args=list(LINK_FLAGS),
-            optional=not WERROR,
-        )
-    ]
-
-
 class Build(cpp_extension.BuildExtension):
     def build_extension(self, ext: Extension) -> None:
         self.force = True  # ninja knows about headers, setuptools does not
         ext.extra_objects = self.kernels() if ext.name == "torchops._C" else [self.shared_checks()]
-        try:
-            super().build_extension(ext)
-        except RuntimeError as error:  # ninja's; setuptools forgives an optional one only its own
-            raise CompileError(error) from error
+        super().build_extension(ext)
 
     def kernels(self) -> list[str]:
         """Compiles every *_cpu.cpp once per instruction set, each into its own namespace."""
@@ -167,6 +145,6 @@ cpu_extension = cpp_extension.CppExtension(
     extra_link_args=list(LINK_FLAGS),
 )
 setup(
-    ext_modules=[cpu_extension, *page_extensions(), *cuda_extensions()],
+    ext_modules=[cpu_extension, *cuda_extensions()],
     cmdclass={"build_ext": Build},
 )

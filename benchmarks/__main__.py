@@ -76,8 +76,6 @@ def main() -> int:
             torchops.keep_memory(0)  # see harness.keeping_memory
             tables.append(suite.compute() if options.cores else suite.run(options.seconds))
             print(report.markdown(tables[-1]), report.judgement(tables[-1]), sep="\n", flush=True)
-        if gpu and any(table.kinds for table in tables):
-            print(report.cuda_wins(tables))
         finished += tables
         if options.write and tables and complete and not options.huge_pages:
             report.write_results("_".join([name, *variants]), machine, tables)

@@ -12,7 +12,6 @@ from torch import Tensor
 import torchops
 from benchmarks.harness import Case, Comparison, Overhead, Scaling, under_autocast, with_gradients
 from benchmarks.measure import Call
-from torchops.adoption.cuda_wins import conv3d_kind
 
 FORMATS = {"channels-last": torch.channels_last_3d, "contiguous": torch.contiguous_format}
 BACKGROUND = 0.6  # of a scan's voxels
@@ -43,7 +42,7 @@ def layer(
     volume: str,
     kernel: int,
 ) -> Case:
-    """The words of `kind` give the stride, the groups, the dtype and any background."""
+    """The words of `kind` give the stride, the groups, the dtype and what lies round a body."""
     stride, groups = _stride_and_groups(kind, inputs)
     dtype = getattr(torch, kind) if "float" in kind else torch.float32
     input, weight = tensors = [
@@ -52,6 +51,8 @@ def layer(
     ]
     if "background" in kind:
         input.detach().masked_fill_(_background(_size(volume)), 0)
+    if "fill" in kind:
+        input.detach().masked_fill_(_background(_size(volume)), float(kind.split()[-1]))
     args = input, weight, None, stride, kernel // 2, 1, groups
     voxels = batch * math.prod(-(-length // stride) for length in _size(volume))
     # The limit on arithmetic is that of the direct algorithm, so Winograd's can pass 100%.
@@ -100,8 +101,7 @@ def against_cudnn(precision: str, layout: torch.memory_format, kind: str, *sizes
         return with_gradients(run, [input, *conv.parameters()])
 
     tolerance = 2e-3 if precision == "float32" else 2e-2
-    name = under_autocast(conv3d_kind, precision)(input, stock.weight, groups, stride == 1)
-    return Case(call_of(module), {"PyTorch": call_of(stock)}, tolerance=tolerance, kind=name)
+    return Case(call_of(module), {"PyTorch": call_of(stock)}, tolerance=tolerance)
 
 
 def work(kind: str, batch: int, inputs: int, outputs: int, volume: str, kernel: int) -> float:
@@ -120,6 +120,11 @@ DENSE = [
     ("dense", 2, 256, 256, "8x8x8", 3),
 ]
 SCANS = [(f"{BACKGROUND:.0%} background", 2, 32, 32, "48x48x48", 3)]
+FILLS = [
+    ("CT, fill -9999", 2, 32, 32, "48x48x48", 3),
+    ("CT, fill -9999", 1, 16, 16, "64x64x64", 3),
+    ("CT, fill 1e20", 2, 32, 32, "48x48x48", 3),
+]
 UNDER_THE_PEAK = [
     ("first layer", 2, 1, 32, "64x64x64", 3),
     ("video stem, stride 2", 2, 3, 64, "16x64x64", 7),
@@ -174,6 +179,7 @@ SUITES = [
         for title, rows, gate in (
             ("Dense 3x3x3", DENSE, 1.5),
             ("A ball on zeros", SCANS, 1.5),
+            ("A ball in a no-data value", FILLS, 1),
             ("Layers where PyTorch is far under the peak", UNDER_THE_PEAK, 4),
             ("No loss", NO_LOSS, 0.9),
             ("Odd sizes", ODD, 1.5),

@@ -79,13 +79,7 @@ def _convolutions(
 
 
 def convolution(
-    batch: int,
-    inputs: int,
-    outputs: int,
-    size: tuple[int, ...],
-    kernel: int,
-    groups: int,
-    tolerance: float = 2e-5,
+    batch: int, inputs: int, outputs: int, size: tuple[int, ...], kernel: int, groups: int
 ) -> Case:
     peers = _convolutions(batch, inputs, outputs, size, kernel, groups)
     del peers["fft"]
@@ -94,7 +88,19 @@ def convolution(
     points, pairs = math.prod(size), inputs * outputs // groups
     transforms = 2 * (batch * (inputs + outputs) + pairs)
     flops = points * (2.5 * math.log2(points) * transforms + 3 * 4 * batch * pairs)
-    return Case(peers.pop("auto"), peers, flops, bytes=4 * batch * signals, tolerance=tolerance)
+    return Case(peers.pop("auto"), peers, flops, bytes=4 * batch * signals, tolerance=2e-5)
+
+
+def audio(pauses: str, batch: int, channels: int, kernel: int) -> Case:
+    """Ten seconds at 16 kHz, of which a third are pauses, through a filter for each channel."""
+    x, w = torch.randn(batch, channels, 160_000), torch.randn(channels, 1, kernel)
+    x[..., torch.arange(160_000) % 24_000 >= 16_000] *= 0 if pauses == "silent" else 1e-3
+    tensors = [x.requires_grad_(), w.requires_grad_()]
+    ours, *peers = (
+        with_gradients(partial(way, x, w, groups=channels), tensors)
+        for way in (torchops.fft_conv, by_hand, F.conv1d)
+    )
+    return Case(ours, dict(zip(("by hand", "direct"), peers, strict=True)), tolerance=2e-5)
 
 
 def tiny_matrices(frequencies: int, m: int, k: int, n: int) -> Case:
@@ -117,10 +123,10 @@ def depthwise(shape: tuple[int, ...], kernel: int, precision: str) -> Case:
     )
 
 
-def one_method(method: str, *layer: Any) -> Case:
+def by_fft(*layer: Any) -> Case:
     """Against cuDNN alone, which rounds to TF32."""
     ways = _convolutions(*layer)
-    return Case(ways[method], {"direct": ways["direct"]}, exact=ways["by hand"], tolerance=2e-3)
+    return Case(ways["fft"], {"direct": ways["direct"]}, exact=ways["by hand"], tolerance=2e-3)
 
 
 @dataclass
@@ -207,6 +213,9 @@ DEPTHWISE = [
     ]
     for precision in ("float32", "bfloat16")
 ]
+AUDIO = [
+    (pauses, *row) for pauses in ("silent", "60 dB down") for row in [(4, 1, 1001), (2, 8, 257)]
+]
 LAYER_HEADER = "batch, in, out, size, kernel, groups"
 LAYERS = [
     (8, 16, 16, (16384,), 513, 1),
@@ -222,6 +231,7 @@ SUITES = [
     Comparison("fft_product against matmul", "frequencies, m, k, n", matrices, PRODUCTS, gate=1.5),
     Comparison("spectral_product against einsum", "frequencies, B, in, out", spectra, PRODUCTS, 5),
     Comparison("fft_conv layers", LAYER_HEADER, convolution, LAYERS, 2),
+    Comparison("Audio with pauses", "pauses, batch, channels, kernel", audio, AUDIO, 1),
     Comparison("Tiny matrices, inference", "frequencies, m, k, n", tiny_matrices, TINY_PRODUCTS),
     Comparison("Short depthwise kernels, inference", "input, kernel, dtype", depthwise, DEPTHWISE),
     KernelSweep(
@@ -260,9 +270,5 @@ KERNELS = [
 ]
 CUDA_SUITES = [
     *SUITES[:2],
-    Comparison("fft_conv layers", LAYER_HEADER, partial(convolution, tolerance=2e-3), LAYERS),
-    *(
-        Comparison(f'"{method}" by kernel size', LAYER_HEADER, partial(one_method, method), KERNELS)
-        for method in ("auto", "fft")
-    ),
+    Comparison("By FFT, by kernel size", LAYER_HEADER, by_fft, KERNELS),
 ]

@@ -16,7 +16,6 @@ from torch.utils._pytree import tree_leaves
 import torchops
 from benchmarks.harness import Case, Comparison, Overhead, Scaling, under_autocast, with_gradients
 from benchmarks.measure import Call
-from torchops.adoption.cuda_wins import lstm_kind
 
 
 def twins(*sizes: Any, **options: Any) -> tuple[Any, Any]:
@@ -161,9 +160,7 @@ def against_cudnn(precision: str, kind: str, frames: int, batch: int, *sizes: in
             return torch.no_grad()(run)
         return with_gradients(run, [leaf, *lstm.parameters()])
 
-    with torch.set_grad_enabled(kind != "inference"):
-        name = under_autocast(lstm_kind, precision)(leaf, stock.weight_hh_l0, frames, batch)
-    return Case(call_of(module), {"cuDNN": call_of(stock)}, tolerance=5e-3, kind=name)
+    return Case(call_of(module), {"cuDNN": call_of(stock)}, tolerance=5e-3)
 
 
 def work(frames: int, batch: int, inputs: int, hidden: int) -> float:

@@ -32,7 +32,6 @@ class Case:
     exact: Call | None = None  # the truth, where the first peer is too inexact to be it
     tolerance: float = 1e-4
     memory_peer: str = ""  # in place of the fastest, if that may set its memory aside in advance
-    kind: str = ""  # of call, as `accelerate`'s table of CUDA wins names it
     rest: float = 0  # see `interleave`
     grad: bool = True  # for calls too short to hold a no_grad block of their own
     rehearse: bool = True  # False where another number of threads would compile the call again
@@ -51,7 +50,6 @@ class Table:
     header: Sequence[str]
     rows: list[Sequence[str]] = field(default_factory=list)
     ratios: dict[str, float] = field(default_factory=dict)
-    kinds: dict[str, str] = field(default_factory=dict)  # of the rows that have one
     summary: str = ""
     demand: str = ""  # what it takes to pass, and what did not; a page leaves this out
     passed: bool = True
@@ -112,7 +110,7 @@ def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Cal
 def verify(case: Case) -> None:
     truth = case.exact or next(iter(case.peers.values()))
     for ours, exact in zip(tree_leaves(case.ours()), tree_leaves(truth()), strict=True):
-        wide = torch.promote_types(exact.dtype, torch.float32)
+        wide = torch.promote_types(exact.dtype, torch.float64)  # whose squares do not overflow
         exact = exact.detach().to(ours.device)
         error = (ours.detach().to(wide) - exact).norm() / exact.to(wide).norm()
         if not (error <= case.tolerance or torch.equal(ours, exact)):
@@ -201,8 +199,6 @@ class Comparison:
             peak_memory(case.peers[case.memory_peer or name]) / 1e6,
         )
         table.ratios[label] = peer.median / ours.median
-        if case.kind:
-            table.kinds[label] = case.kind
         table.rows.append(
             [
                 label,

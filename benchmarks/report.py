@@ -1,19 +1,16 @@
 """Turns results into the pages under docs/benchmarks, their overview and its chart."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import geometric_mean
 from typing import NamedTuple
 
-import torch
 from matplotlib.figure import Figure
 
 from benchmarks.harness import Table
 
 DOCS = Path(__file__).parent.parent / "docs"
-CLEAR_WIN = 1.1  # above the spread between runs
 SPEECH = "3-layer BLSTM-CTC on ragged batches"
 # The chart's bars, by page and table.
 HEADLINES = {
@@ -55,21 +52,6 @@ def markdown(table: Table) -> str:
 
 def judgement(table: Table) -> str:
     return f"{table.demand}{'' if table.passed else ' **Missed.**'}\n"
-
-
-def cuda_wins(tables: Sequence[Table]) -> str:
-    """A kind of call belongs in `accelerate`'s table if every row of that kind wins clearly."""
-    ratios = defaultdict(list)
-    for table in tables:
-        for label, kind in table.kinds.items():
-            ratios[kind].append(table.ratios[label])
-    lines = [
-        f'{"" if min(found) >= CLEAR_WIN else "# "}"{kind}",'
-        f"  # {min(found):.2f}x to {max(found):.2f}x"
-        for kind, found in sorted(ratios.items())
-    ]
-    heading = f"Entries of `CUDA_WINS[{torch.cuda.get_device_capability()}]`, losers commented out:"
-    return "\n".join([heading, "", "```text", *lines, "```", ""])
 
 
 def _plot_networks(page: str) -> None:

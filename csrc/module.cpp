@@ -1,5 +1,5 @@
-// The Python module. Importing it registers every op; it exposes build facts, test hooks, and
-// what torchops.text needs.
+// The Python module. Importing it registers every op; it exposes build facts, the page pool,
+// test hooks, and what torchops.text needs.
 #undef TORCH_TARGET_VERSION  // pybind11 needs no torch, yet torch 2.11's copy of it refuses this
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -10,6 +10,7 @@
 #include "ops/decode/python/bindings.h"
 #include "ops/edit_distance/edit_counts.h"
 #include "ops/lstm/bfloat16_unit.h"
+#include "pages/pages.h"
 
 PYBIND11_MODULE(_C, module) {
   using namespace torchops;
@@ -20,6 +21,8 @@ PYBIND11_MODULE(_C, module) {
   module.def(
       "has_bfloat16_tiles", [] { return bfloat16_unit() == BFloat16Unit::kTiles; },
       "Whether this CPU has AMX.");
+  module.def("keep_pages", &pages::keep, "See csrc/pages/pages.h.");
+  module.def("release_pages", &pages::release);
   module.def("set_poison", &set_poison, "Fills fresh outputs and scratch with NaN.");
   module.def("begin_rehearsal", &cpu::Rehearsal::begin, "See csrc/core/rehearsal.h.");
   module.def("end_rehearsal", [] {

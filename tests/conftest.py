@@ -41,6 +41,10 @@ torchops.keep_memory(0)
 # The contract is about float32, which cuDNN would otherwise round to TF32.
 torch.backends.cudnn.allow_tf32 = False
 
+# A test that reaches TorchScript is skipped beside a torch that has dropped it.
+if not hasattr(torch.jit, "script"):
+    torch.jit.script = torch.jit.trace = lambda *_, **__: pytest.skip("TorchScript is gone")
+
 
 def pytest_addoption(parser):
     parser.addoption("--backend", help="run only the tests of this back end, such as cuda")

@@ -7,7 +7,7 @@ from pathlib import Path
 CSRC = Path(__file__).parent.parent / "csrc"
 BENEATH = {
     "core": set(),
-    "cpu": {"core"},
+    "cpu": {"core", "pages"},
     "cuda": {"core"},
     "pages": {"core"},
     "sequence": {"core", "cpu", "cuda"},

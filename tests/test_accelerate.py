@@ -16,7 +16,7 @@ import torchops
 from models import LipReader, batch, native_ops, with_gradients
 from sample import assert_close, assert_same_bits, randn
 from torchops import accelerate
-from torchops.adoption import rule
+from torchops.routing import rules
 
 
 def test_swaps_each_kind_once_and_keeps_the_results(log):
@@ -26,7 +26,7 @@ def test_swaps_each_kind_once_and_keeps_the_results(log):
     assert accelerate(accelerate(model)) is model
     assert list(model.modules()) == layers
     ours = torchops.nn.Conv3d, torchops.nn.ConvTranspose3d, torchops.nn.LSTM, torchops.nn.CTCLoss
-    assert tuple(type(layer) for layer in layers if isinstance(layer, ours)) == ours
+    assert [kind for layer in layers for kind in ours if isinstance(layer, kind)] == list(ours)
     assert_close(with_gradients(model, *args), expected)
     assert torch.equal(torch.get_rng_state(), random_state)
     assert log("INFO")[-1] == "torchops.accelerate swapped losses.ctc (CTCLoss)"
@@ -40,9 +40,11 @@ def test_swaps_each_kind_once_and_keeps_the_results(log):
 def test_a_swapped_root_has_all_that_a_constructed_one_has(name, args):
     stock, ours = getattr(nn, name), getattr(torchops.nn, name)
     layer = accelerate(stock(*args))
-    assert type(layer) is ours
+    assert isinstance(layer, ours)
     assert vars(layer).keys() >= vars(ours(*args)).keys()
-    assert isinstance(layer, stock) == (name != "LSTM")
+    assert isinstance(layer, stock)
+    assert type(layer).__name__ == name
+    assert set(dir(layer)) >= set(dir(stock(*args)))
 
 
 def test_optimizers_and_checkpoints_carry_on():
@@ -111,7 +113,7 @@ def test_weights_that_a_hook_computes(change):
     ]:
         change(layer.double(), name)
         expected = with_gradients(layer, x)
-        assert type(accelerate(layer)) in (torchops.nn.LSTM, torchops.nn.Conv3d)
+        assert isinstance(accelerate(layer), torchops.nn.LSTM | torchops.nn.Conv3d)
         assert_close(with_gradients(layer, x), expected)
 
 
@@ -135,7 +137,13 @@ def test_ctc_scores_that_are_not_normalised_keep_their_loss():
 def test_a_swapped_lstm_compiles_and_takes_parametrizations():
     lstm, x = nn.LSTM(2, 3).double(), randn(4, 2, 2)
     expected = lstm(x)
-    assert_close(torch.compile(accelerate(lstm), fullgraph=True, backend="eager")(x), expected)
+    model, graphs = nn.Sequential(accelerate(lstm)), []
+    assert_close(torch.compile(model, backend="eager")(x), expected)
+    torch.compiler.reset()
+    with torch._dynamo.config.patch(allow_rnn=True):
+        whole = torch.compile(model, backend=lambda g, _: graphs.append(g) or g, fullgraph=True)
+        assert_close(whole(x), expected)
+    assert "torchops.lstm" in graphs[0].code
     assert_close(parametrizations.weight_norm(lstm, "weight_hh_l0")(x), expected)
 
 
@@ -249,10 +257,11 @@ def test_ctc_does_not_normalise_behind_another_log_softmax(scores):
     assert_close(accelerate(nn.CTCLoss())(scores(x), *rest), F.ctc_loss(scores(x), *rest))
 
 
-def test_ctc_sees_a_penalty_that_was_written_into_the_log_softmax():
+@pytest.mark.parametrize("unseen", [False, True])
+def test_ctc_sees_a_penalty_that_was_written_into_the_log_softmax(unseen):
     scores = randn(5, 2, 4).requires_grad_().log_softmax(2)
     with torch.no_grad():
-        scores[..., 0] -= 2
+        (scores.data if unseen else scores)[..., 0] -= 2
     rest = torch.tensor([[1, 2], [3, 0]]), [5, 4], [2, 1]
     assert_close(accelerate(nn.CTCLoss())(scores, *rest), F.ctc_loss(scores, *rest))
 
@@ -277,54 +286,68 @@ def test_a_device_without_kernels_runs_pytorchs_ops():
 
 
 class TestOnCuda:
-    """Fake tensors stand in for a GPU's."""
+    """Fake tensors stand in for a GPU's, and no op runs."""
 
     @pytest.fixture(autouse=True)
-    def wins(self, monkeypatch):
-        wins = set()
-        monkeypatch.setattr(rule, "cuda_obstacle", None)
-        monkeypatch.setattr(rule, "is_a_win", lambda kind, device: kind in wins)
-        return wins
+    def _with_cuda_kernels(self, monkeypatch):
+        monkeypatch.setattr(rules, "cuda_obstacle", None)
 
-    def tensor(self, *shape):
-        with FakeTensorMode():
-            return torch.empty(shape, device="cuda")
+    def first_op(self, call, *shapes):
+        """Whose op the call reaches first."""
 
-    def test_a_swapped_convolution_needs_a_measured_win(self, wins):
-        layer, x = accelerate(nn.Conv3d(4, 4, 3, groups=4)), self.tensor(1, 4, 5, 5, 5)
-        assert layer._goes_to_pytorch(x, layer.weight)
-        wins.add("depthwise conv3d, 32-bit training, small, contiguous")
-        assert not layer._goes_to_pytorch(x, layer.weight)
-        with torch.no_grad():
-            assert layer._goes_to_pytorch(x, layer.weight)
+        class Stop(TorchFunctionMode):
+            def __torch_function__(self, function, types, args=(), kwargs=None):
+                stock = (
+                    torch.conv3d,
+                    torch.conv_transpose3d,
+                    F.ctc_loss,
+                    torch.lstm,
+                    torch.lstm_cell,
+                )
+                if function in stock or str(function).startswith("torchops."):
+                    raise StopIteration("pytorch" if function in stock else "torchops")
+                return function(*args, **(kwargs or {}))
 
-    def test_a_swapped_lstm_needs_a_measured_win(self, wins):
-        layer, x = accelerate(nn.LSTM(2, 200, batch_first=True)), self.tensor(4, 50, 2)
-        weights = layer._weights()
-        assert layer._goes_to_pytorch(x, weights, plain=True)
-        assert not layer._goes_to_pytorch(x, weights, plain=False)
-        wins.add("lstm, 32-bit training, H <= 256, B <= 32, T > 32")
-        assert not layer._goes_to_pytorch(x, weights, plain=True)
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            tensors = [torch.empty(shape, device="cuda") for shape in shapes]
+            with torch.no_grad(), Stop(), pytest.raises(StopIteration) as stopped:
+                call(*tensors)
+        return stopped.value.value
 
-    def test_what_was_asked_for_by_name_stays_ours(self, monkeypatch):
-        layers = torchops.nn.Conv3d(1, 1, 1), accelerate(conv_with(), algorithm="direct")
-        x = self.tensor(1, 1, 2, 2, 2)
-        assert not any(layer._goes_to_pytorch(x, layer.weight) for layer in layers)
-        monkeypatch.setattr(rule, "cuda_obstacle", "this build has no CUDA kernels")
-        assert all(layer._goes_to_pytorch(x, layer.weight) for layer in layers)
+    @pytest.mark.parametrize("compiling", [False, True])
+    @pytest.mark.parametrize(
+        ("name", "args", "shapes"),
+        [
+            ("Conv3d", (1, 1, 1), [(1, 1, 2, 2, 2)]),
+            ("ConvTranspose3d", (1, 1, 1), [(1, 1, 2, 2, 2)]),
+            ("LSTM", (2, 3), [(4, 1, 2)]),
+            ("CTCLoss", (), [(3, 1, 2), (1, 1), (1,), (1,)]),
+        ],
+    )
+    def test_only_a_layer_built_by_name_is_ours(self, monkeypatch, name, args, shapes, compiling):
+        monkeypatch.setattr(rules, "_is_compiling", lambda: compiling)
+        stock, by_name = getattr(nn, name)(*args), getattr(torchops.nn, name)(*args)
+
+        def inside(*tensors):
+            with torchops.accelerated(algorithm="direct"):
+                stock(*tensors)
+
+        assert self.first_op(inside, *shapes) == "pytorch"
+        assert self.first_op(accelerate(stock, algorithm="direct"), *shapes) == "pytorch"
+        assert self.first_op(by_name, *shapes) == "torchops"
+        monkeypatch.setattr(rules, "cuda_obstacle", "this build has no CUDA kernels")
+        assert self.first_op(by_name, *shapes) == "pytorch"
 
 
 @pytest.mark.gpu_only
 @pytest.mark.filterwarnings("error:RNN module weights")
-@pytest.mark.parametrize("wins", [False, True])
-def test_the_table_decides_on_a_gpu(device, monkeypatch, wins):
-    monkeypatch.setattr(rule, "is_a_win", lambda kind, device: wins)
+def test_no_stock_call_reaches_our_kernels_on_a_gpu(device):
     stock, (video, lengths, targets) = LipReader(), batch()
     model = accelerate(copy.deepcopy(stock)).to(device)
     args = video.to(device), lengths, targets.to(device)
     assert_close(with_gradients(model, *args), with_gradients(stock, video, lengths, targets))
-    layers = {"conv3d", "conv3d_input", "lstm_forward"}
-    assert native_ops(model, *args) == {"ctc_loss_forward"} | (layers if wins else set())
+    assert native_ops(model, *args) == native_ops(torchops.accelerated()(stock.to(device)), *args)
+    assert native_ops(model, *args) == set()
 
 
 def test_our_own_modules_are_not_touched(log):

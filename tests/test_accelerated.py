@@ -87,6 +87,19 @@ def test_what_ours_cannot_take_goes_to_pytorch(call):
     assert_same_bits(actual, call())
 
 
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_transformer_keeps_its_fast_path():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 2).eval()
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        expected = encoder(x, src_key_padding_mask=padding)
+        with accelerated(), accelerated():
+            assert_same_bits(encoder(x, src_key_padding_mask=padding), expected)
+            assert native_ops(nn.Conv3d(1, 1, 1), torch.ones(1, 1, 1, 1)) == {"conv3d"}
+    assert not expected[1, 3:].any(), "only the fast path gives zeros there"
+    assert "__call__" not in vars(nn.TransformerEncoder)
+
+
 def test_errors_are_pytorchs():
     with accelerated(), pytest.raises(RuntimeError, match=r"expected input.* to have 2 channels"):
         F.conv3d(torch.ones(1, 1, 2, 2, 2), torch.ones(1, 2, 1, 1, 1))

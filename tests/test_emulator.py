@@ -19,7 +19,7 @@ def test_every_op_has_a_cuda_kernel():
         ops = [op for op in emulator.raw_ops() if op.has_kernel_for_dispatch_key("CPU")]
         lacking = {op.name() for op in ops if not op.has_kernel_for_dispatch_key("CUDA")}
     cpu_only = "_vector_function", "_matrix_product", "_ctc_beam_search_on_host"
-    cpu_only += "_lstm_stack", "_cut_spectra", "_paste_spectra", "_fractional_edges"
+    cpu_only += "_lstm_stack", "_cut_spectra", "_paste_spectra", "_mend", "_fractional_edges"
     cpu_only += "_advanced_subtensor_gradient", "_multi_batch_beam_gradients"
     assert lacking == {f"torchops::{name}" for name in cpu_only}
 

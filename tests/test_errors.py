@@ -1,9 +1,13 @@
 """Mistakes that users make often get a message that names the cause."""
 
+import re
+from pathlib import Path
+
 import pytest
 import torch
 
 import torchops
+from torchops._wiring import private
 
 HUGE = 2**15  # cubed, it is more bytes than any address space has
 
@@ -60,3 +64,40 @@ def test_lengths_in_the_place_of_the_state(lengths):
     ):
         with pytest.raises(TypeError, match="lengths="):
             call()
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_an_error_keeps_its_type_inside_a_graph(mode):
+    """Inference mode skips every kernel of ours in Python."""
+    take = torch.compile(torchops.advanced_subtensor, backend="aot_eager", fullgraph=True)
+    with mode(), pytest.raises(IndexError, match=r"^torchops\.advanced_subtensor: "):
+        take(torch.ones(3), torch.tensor([7]))
+
+
+def test_no_exception_of_ours_leaves_the_library():
+    """PyTorch gets only a message, from which Python takes the kind."""
+    sources = (Path(__file__).parent.parent / "csrc").rglob("*.*")
+    kernels = [line for file in sources for line in re.findall(r"\.impl\(.*", file.read_text())]
+    assert len(kernels) > 50
+    assert [line for line in kernels if not re.search(r", (boxed|guarded)<", line)] == []
+    with (
+        torch.inference_mode(),
+        pytest.raises(RuntimeError, match=r"^\[ValueError\] torchops\.gelu: input"),
+    ):
+        private.bare_kernel(torch.ops.torchops.gelu.default)(torch.ones(1), False)
+
+
+@pytest.mark.parametrize(
+    ("op", "name"),
+    [
+        *((op, "blank") for op in ("ctc_loss", "ctc_align", "ctc_posteriors", "ctc_greedy_decode")),
+        *(("ctc_beam_search", name) for name in ("blank", "beam_width", "n_best")),
+        ("volume_norm", "groups"),
+    ],
+)
+def test_an_integer_too_large_for_any_op(op, name):
+    scores = torch.zeros(4, 1, 3)
+    arguments = (scores,) if op.endswith(("decode", "search")) else (scores, [[1]])
+    arguments = (torch.zeros(1, 1, 2, 2, 2),) if op == "volume_norm" else arguments
+    with pytest.raises(ValueError, match=f"{op}: {name} must fit in 64 bits"):
+        getattr(torchops, op)(*arguments, **{name: 2**70})

@@ -85,7 +85,9 @@ class TestFftConv(Contract):
         yield good.but(stride=0), ValueError, "must be positive"
         yield good.but(dilation=(1, 1)), ValueError, "dilation must be a number or 1 of them"
         yield good.but(padding=-1), ValueError, "must not be negative"
-        yield good.but(padding=2**61), ValueError, "too large"
+        for name in "padding", "stride", "dilation":
+            for huge in 2**61, 2**63 - 1, 2**70:
+                yield good.but(**{name: huge}), ValueError, f"{name} is too large"
         yield good.but(padding="wrap"), ValueError, "padding must be numbers or one of"
         yield good.but(padding="same", stride=2), ValueError, "stride must be 1"
         yield good.but(method="fast"), ValueError, "method must be one of"
@@ -153,12 +155,11 @@ def test_every_tiling_gives_the_same_result(sample, random, piece):
             planning.plan.cache_clear()
 
 
-@pytest.mark.parametrize(("groups", "channels"), [(1, 16), (256, 1)])
-@pytest.mark.parametrize(("kernel", "by_transforms"), [(3, False), (1024, True)])
-def test_auto_counts_operations_on_a_gpu(groups, channels, kernel, by_transforms):
-    axes = (Axis(16384, kernel, 1, 0, 0, 1),)
-    problem = Problem(8, groups, channels, channels, axes, torch.float32, on_gpu=True)
-    assert (planning.plan(problem, "auto", True) is not None) == by_transforms
+def test_on_a_gpu_only_the_name_brings_the_fft():
+    axes = (Axis(16384, 1024, 1, 0, 0, 1),)
+    problem = Problem(8, 1, 16, 16, axes, torch.float32, on_gpu=True)
+    assert planning.plan(problem, "auto", True) is None
+    assert planning.plan(problem, "fft", True) is not None
 
 
 @settings(max_examples=30)
@@ -231,7 +232,8 @@ def route(function, *args, **options):
 def test_auto_goes_by_cost(length, kernel, expected):
     input, weight = torch.randn(2, 16, length), torch.randn(16, 16, kernel)
     assert route(torchops.fft_conv, input, weight) == expected
-    assert route(torchops.fft_conv, input, weight, method="direct") == "pytorch"
+    direct = "native" if kernel == 1 else "pytorch"
+    assert route(torchops.fft_conv, input, weight, method="direct") == direct
 
 
 def test_auto_counts_the_weights_gradient():
@@ -270,10 +272,12 @@ def test_auto_leaves_pytorch_what_it_finishes_within_our_set_up(length, expected
     ],
     ids=str,
 )
-def test_auto_avoids_the_wrong_weight_gradients_of_onednn(dtype, sizes, stride, padding):
+@pytest.mark.parametrize("method", ["auto", "direct"])
+def test_the_wrong_weight_gradients_of_onednn_are_avoided(dtype, sizes, stride, padding, method):
     sample = layer(*sizes, stride=stride, padding=padding).map(lambda t: t.to(dtype))
-    assert route(torchops.fft_conv, **sample) != "pytorch"
-    assert_close(contract.run(torchops.fft_conv, sample), contract.expected(sample), sample)
+    conv = partial(torchops.fft_conv, method=method)
+    assert route(conv, **sample) != "pytorch"
+    assert_close(contract.run(conv, sample), contract.expected(sample), sample)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -349,7 +353,7 @@ def test_spectra_multiply_as_polynomials_do(isa, dtype):
         signal, grid = torch.zeros(1, 2, length, dtype=dtype), [length, 1, 0, 0, length, 1]
         signal[0, 0], signal[0, 1, 1] = randn(length), 1
         spectra = torch.empty(2, length // 2, dtype=dtype.to_complex())
-        cut(spectra, signal, grid, 0)
+        cut(spectra, signal.new_empty(2), signal, grid, 0)
         moved = torch.empty(1, 1, length, dtype=dtype)
         paste(moved, spectra.prod(0, keepdim=True), None, grid, 0, False)
         assert_close(moved[0, 0], torch.cat([-signal[0, 0, -1:], signal[0, 0, :-1]]).double())
@@ -357,7 +361,11 @@ def test_spectra_multiply_as_polynomials_do(isa, dtype):
 
 def test_transforms_refuse_bad_grids():
     signal, good = torch.zeros(2, 3, 10), [8, 2, 5, 1, 8, 1]
-    cut, paste = torch.ops.torchops._cut_spectra, torch.ops.torchops._paste_spectra
+    paste = torch.ops.torchops._paste_spectra
+
+    def cut(spectra, *args, tiles=12):
+        torch.ops.torchops._cut_spectra(spectra, torch.empty(tiles), *args)
+
     room = partial(torch.zeros, dtype=torch.complex64)
     calls = [partial(cut, room(2, 16), signal, good, first) for first in (-1, 11)]
     for field, value in [(0, 7), (0, 33), (1, -1), (2, 2**62), (3, -1), (4, 0), (5, 2)]:
@@ -367,8 +375,9 @@ def test_transforms_refuse_bad_grids():
     for spectra in room(2, 8), room(2, 7 * 16), room(2, 32)[:, ::2], torch.zeros(2, 16):
         calls.append(partial(paste, signal, spectra, None, good, 0, False))
     calls.append(partial(paste, signal, room(2, 16), torch.zeros(2), good, 0, False))
+    calls.append(partial(cut, room(2, 16), signal, good, 3, tiles=4))
     for call in calls:
-        with pytest.raises(ValueError, match=r"torchops\.fft_conv"):
+        with pytest.raises(RuntimeError, match=r"^\[ValueError\] torchops\.fft_conv"):
             call()
 
 

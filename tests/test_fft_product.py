@@ -9,6 +9,7 @@ from torch.profiler import ProfilerActivity, profile
 import torchops
 from contract import Contract
 from sample import Sample, also_emulated, assert_close, assert_same_bits, cast
+from torchops._wiring.private import run_bare_kernel
 from torchops.reference import fft as reference
 
 raw = torch.ops.torchops.fft_product
@@ -240,8 +241,9 @@ def test_raw_ops_refuse_bad_shapes():
     for frequencies in ([3], [-1], [2**62, 4]):
         with pytest.raises(ValueError, match=r"torchops\.fft_product"):
             raw(a, b, False, False, False, frequencies)
+    into = torch.ops.torchops._fft_product_into.default
     for result in (crandn(4, 2, 4), crandn(3, 2, 5), crandn(5), crandn(4, 2, 5).cfloat()):
         with pytest.raises(ValueError, match=r"torchops\.fft_product"):
-            torch.ops.torchops._fft_product_into(result, a, b, False, False, False)
+            run_bare_kernel(into, (result, a, b, False, False, False))
     with pytest.raises(ValueError, match="too large"):
         torchops.fft_product(crandn(1, 1).expand(2**40, 1), crandn(1, 1).expand(1, 2**40))

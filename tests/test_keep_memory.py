@@ -143,27 +143,102 @@ def test_a_forked_child_has_its_own_tensors_and_keeps_nothing():
     assert released(8)
 
 
-def test_accelerate_turns_it_on_for_volumes_and_respects_a_choice():
-    program = """
-import torch, torchops
-def kept_after(layer):
-    torchops.accelerate(layer)
-    torch.empty(8 << 20, dtype=torch.uint8)
+def printed_by(program):
+    start = """
+import copy, gc, re, resource, time, torch, torchops
+def status(field):
+    return int(re.search(field + r":\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+def touch(megabytes):
+    torch.ones(megabytes << 20, dtype=torch.uint8)
+def kept():
+    touch(8)
     return torchops.release_memory() >> 20
-found = [kept_after(torch.nn.LSTM(1, 1)), kept_after(torch.nn.Conv3d(1, 1, 1))]
-torchops.keep_memory(0)
-print(*found, kept_after(torch.nn.Conv3d(1, 1, 1)))
+def wait_until(holds):
+    deadline = time.time() + 60
+    while not holds() and time.time() < deadline:
+        time.sleep(0.01)
+    return holds()
 """
-    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"0", b"8", b"0"]
+    return subprocess.check_output([sys.executable, "-c", start + program], text=True).split()
 
 
-def test_beside_an_unknown_torch_it_does_nothing(monkeypatch):
-    block(8)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch, "__version__", "3.0.0")
-        patch.setattr(memory, "_library", memory._library.__wrapped__)
-        assert torchops.release_memory() == 0
-    assert released(8)
+def test_it_is_on_while_an_accelerated_3d_model_lives_on_the_cpu():
+    program = """
+def after(model):
+    print(kept())
+    return model
+lstm = after(torchops.accelerate(torch.nn.LSTM(1, 1)))
+first = after(torchops.accelerate(torch.nn.Conv3d(1, 1, 1)))
+second = copy.deepcopy(first)
+after(torchops.restore(first))
+after(second.to("meta"))
+after(second.to_empty(device="cpu"))
+touch(8)
+torchops.restore(second)
+print(torchops.release_memory(), kept())
+torchops.accelerate(first)
+del first
+gc.collect()
+after(torchops.accelerate(torch.nn.Conv3d(1, 1, 1, device="meta")))
+torchops.keep_memory(0)
+after(torchops.accelerate(second))
+torchops.keep_memory()
+after(torchops.restore(second))
+"""
+    assert printed_by(program) == ["0", "8", "8", "0", "8", "0", "0", "0", "0", "8"]
+
+
+@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_DATA"])
+def test_it_maps_only_what_it_uses_and_respects_a_later_limit(limit):
+    field = {"RLIMIT_AS": "VmSize", "RLIMIT_DATA": "VmData"}[limit]
+    program = f"""
+torch.set_num_threads(1)
+before = status("{field}")
+layer = torchops.accelerate(torch.nn.Conv3d(4, 4, 3))
+touch(400)
+print(status("{field}") - before < 400 + 100)
+resource.setrlimit(resource.{limit}, ((before + 600) << 20, -1))
+print(layer(torch.ones(1, 4, 32, 32, 32)).shape[-1])
+touch(450)
+torchops.keep_memory(100 << 20)
+touch(90)
+touch(450)
+"""
+    assert printed_by(program) == ["True", "30"]
+
+
+def test_what_is_kept_makes_way_for_the_rest_of_the_program():
+    program = """
+torchops.keep_memory()
+touch(400)
+peak = status("VmRSS")
+others = b"1" * (300 << 20)
+print(wait_until(lambda: touch(1) or status("VmRSS") < 1.05 * peak), status("VmRSS") > 0.95 * peak)
+del others
+print(wait_until(lambda: status("VmRSS") < peak - 380))
+"""
+    assert printed_by(program) == ["True"] * 3
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/pod/job", "pod/memory.max"), ("4:memory:/job", "memory/job/memory.limit_in_bytes")],
+)
+def test_what_is_kept_fits_a_container(tmp_path, line, file):
+    (tmp_path / "groups").write_text(f"5:cpu,cpuacct:/job\n{line}\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    program = f"""
+from pathlib import Path
+from torchops import memory
+memory._OWN_GROUPS, memory._ALL_GROUPS = Path("{tmp_path}/groups"), Path("{tmp_path}")
+before = status("VmRSS")
+Path("{tmp_path / file}").write_text(str((before + 500) << 20))
+torchops.keep_memory()
+touch(400)
+print(wait_until(lambda: touch(1) or status("VmRSS") < before + 150))
+"""
+    assert printed_by(program) == ["True"]
 
 
 @pytest.mark.parametrize(

@@ -223,7 +223,7 @@ def test_scripted_cell_refuses_what_pytorchs_does():
     cell = torch.jit.script(torchops.nn.LSTMCell(3, 4))
     assert cell(torch.ones(3))[0].shape == (4,)
     for arguments in [torch.ones(5, 2, 3)], [torch.ones(2, 3), (torch.ones(4, 2),) * 2]:
-        with pytest.raises(RuntimeError, match=r"input_size|batch size"):
+        with pytest.raises((RuntimeError, torch.jit.Error), match=r"1D or 2D|batch size"):
             cell(*arguments)
 
 

@@ -41,7 +41,7 @@ def test_no_other_file_names_any():
 def test_a_missing_one_fails_the_import_and_names_the_versions(monkeypatch):
     monkeypatch.delattr(torch._C, "_has_storage")
     spec = importlib.util.spec_from_file_location("again", private.__file__)
-    with pytest.raises(ImportError, match=r"works with torch 2\.10 to 2\.14.*_has_storage"):
+    with pytest.raises(ImportError, match=r"works with torch 2\.10 to 2\.16.*_has_storage"):
         spec.loader.exec_module(importlib.util.module_from_spec(spec))
 
 
@@ -171,7 +171,17 @@ def test_autocast():
             assert not private.any_autocast_enabled()
 
 
+def test_function_modes():
+    with torch.overrides.BaseTorchFunctionMode() as mode:
+        assert private.function_mode_count() == 1
+        assert (private.pop_function_mode(), private.function_mode_count()) == (mode, 0)
+        private.push_function_mode(mode)
+
+
 def test_assertions():
+    graph = torch.fx.symbolic_trace(lambda x: private.assert_in_graph(x.dim() == 1, "why"))
+    with pytest.raises(AssertionError, match="why"):
+        graph(torch.ones(1, 1))
     with pytest.raises(RuntimeError, match="why"):
         private.assert_async(torch.tensor(False), "why")
     with pytest.raises(ValueError, match="why"):
@@ -182,10 +192,6 @@ def test_tracers():
     seen = []
     make_fx(lambda x: seen.append(private.in_make_fx()) or x)(torch.ones(1))
     assert (seen, private.in_make_fx()) == ([True], False)
-    torch.jit.trace(
-        lambda x: seen.append(private.is_tracing()) or -x, torch.ones(1), check_trace=False
-    )
-    assert (seen[-1], private.is_tracing()) == (True, False)
     hidden = private.disable_dynamo(lambda x: x + torch.compiler.is_dynamo_compiling())
     assert torch.compile(lambda x: hidden(x + 1), backend="eager")(torch.zeros(())) == 1
     assert importlib.import_module(private.DYNAMO_MODULE).reset
@@ -212,7 +218,12 @@ def test_stock_layers():
     assert lstm._flat_weights == list(lstm.parameters())
 
 
-def test_script_overload():
+def test_script_overload_and_the_tracer():
+    seen = []
+    torch.jit.trace(
+        lambda x: seen.append(private.is_tracing()) or -x, torch.ones(1), check_trace=False
+    )
+    assert (seen, private.is_tracing()) == ([True], False)
     scripted = torch.jit.script(torchops.nn.LSTM(1, 1))
     assert {"forward__0", "forward__1"} <= set(scripted._c._method_names())
 

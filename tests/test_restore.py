@@ -2,6 +2,8 @@
 
 import copy
 import io
+import pickletools
+import zipfile
 
 import pytest
 import torch
@@ -40,14 +42,19 @@ def test_undoes_accelerate_and_keeps_what_was_learned(log):
     assert log("WARNING") == []
 
 
-def test_its_pickle_never_names_the_package():
+@pytest.mark.parametrize("scripts", [False, True])
+def test_its_pickle_never_names_the_package(scripts):
     model = accelerate(nn.ModuleList([nn.LSTM(1, 2), nn.Conv3d(1, 1, 1), nn.CTCLoss()]))
-    torch.jit.script(model[1])
+    if scripts:
+        torch.jit.script(model[1])
 
     def names_it():
+        """As a module to import. The file may also hold paths, and those may hold any word."""
         stored = io.BytesIO()
-        torch.save(model, stored, _use_new_zipfile_serialization=False)
-        return b"torchops" in stored.getvalue()
+        torch.save(model, stored)
+        with zipfile.ZipFile(stored) as archive:
+            steps = pickletools.genops(archive.read("archive/data.pkl"))
+        return any(op.name == "GLOBAL" and name.startswith("torchops") for op, name, _ in steps)
 
     assert names_it()
     restore(model)

@@ -131,7 +131,8 @@ def accelerated(kind):
     return torchops.accelerate(kind()).eval()
 
 
-def test_saved_files_run_without_the_package(tmp_path):
+@pytest.mark.parametrize("by_torchscript", [False, True])
+def test_saved_files_run_without_the_package(tmp_path, by_torchscript):
     """TorchScript and fx also take other sizes than they were shown."""
     expected = {}
 
@@ -143,9 +144,10 @@ def test_saved_files_run_without_the_package(tmp_path):
 
     for model in map(accelerated, [*DENSE, Packed, Loss]):
         example = model.inputs(4)
-        torch.jit.save(torch.jit.trace(model, example), expect(model, "traced.jit", 6))
-        torch.jit.save(torch.jit.script(model), expect(model, "scripted.jit", 6))
-        if not isinstance(model, Packed):  # which neither of these can do with a stock model
+        if by_torchscript:
+            torch.jit.trace(model, example).save(expect(model, "traced.jit", 6))
+            torch.jit.script(model).save(expect(model, "scripted.jit", 6))
+        elif not isinstance(model, Packed):  # which neither of these can do with a stock model
             torch.save(torch.fx.symbolic_trace(model), expect(model, "fx", 6))
             program = torch.export.export(model, example)
             assert "torchops" in program.graph_module.code
@@ -309,3 +311,15 @@ def test_onnx_when_the_exporter_falls_back_on_dynamo(tmp_path):
     assert_close(
         torch.from_numpy(runtime.InferenceSession(path).run(None, {"x": x.numpy()})[0]), model(x)
     )
+
+
+@pytest.mark.parametrize(
+    ("stock", "shape"), [(nn.Conv3d(1, 1, 1), (1, 2, 2, 2)), (nn.LSTMCell(2, 2), (3, 2))]
+)
+def test_fx_leaves_hooks_to_run_once_in_every_call(stock, shape):
+    model, x, seen = nn.Sequential(copy.deepcopy(stock)), torch.randn(shape), []
+    model[0].register_forward_pre_hook(lambda _, args: seen.append(args) or 2 * args[0])
+    expected = model(x)
+    graph = torch.fx.symbolic_trace(torchops.accelerate(model))
+    assert_close(graph(x), expected)
+    assert [args[0] is x for args in seen] == [True, True]

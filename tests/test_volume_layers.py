@@ -13,7 +13,7 @@ import torchops
 from models import native_ops
 from sample import assert_close, leaves, randn
 from torchops import accelerate
-from torchops.adoption import rule, volume_layers
+from torchops.routing import volume_rules
 
 LAYERS = {
     "instance": partial(nn.InstanceNorm3d, 6),
@@ -35,8 +35,8 @@ each_layer = pytest.mark.parametrize("name", LAYERS)
 
 @pytest.fixture(autouse=True)
 def _take_smaller_volumes_too(monkeypatch):
-    monkeypatch.setattr(rule, "FEWEST_VOLUME_ELEMENTS", 1 << 14)
-    monkeypatch.setattr(volume_layers, "_FROZEN_EFFORT", 1)
+    monkeypatch.setattr(volume_rules, "FEWEST_VOLUME_ELEMENTS", 1 << 14)
+    monkeypatch.setattr(volume_rules, "_FROZEN_EFFORT", 1)
 
 
 def pair(make):
@@ -137,13 +137,17 @@ def test_they_are_swapped_only_beside_a_3d_convolution():
 
 @each_layer
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
-def test_recorded_models_hold_only_pytorchs_ops(name):
+@pytest.mark.parametrize("by_torchscript", [False, True])
+def test_recorded_models_hold_only_pytorchs_ops(name, by_torchscript):
     (stock, ours), x = (
         (nn.Sequential(layer).eval() for layer in pair(LAYERS[name])),
         torch.randn(SHAPE),
     )
-    recorded = [torch.jit.trace(ours, x), torch.jit.script(ours), torch.fx.symbolic_trace(ours)]
-    for model in *recorded, torch.export.export(ours, (x,)).module():
+    if by_torchscript:
+        recorded = torch.jit.trace(ours, x), torch.jit.script(ours)
+    else:
+        recorded = torch.fx.symbolic_trace(ours), torch.export.export(ours, (x,)).module()
+    for model in recorded:
         assert not native_ops(model, x)
         assert_close(model(x), stock(x))
 
@@ -225,3 +229,14 @@ def test_batch_norm_of_one_item_that_was_permuted():
 def test_a_scripted_norm_checks_the_rank(name):
     with pytest.raises(torch.jit.Error, match="5D input"):
         torch.jit.script(pair(LAYERS[name])[1])(torch.ones(1, *SHAPE))
+
+
+@pytest.mark.parametrize("name", ["instance", "tracking instance"])
+@pytest.mark.parametrize("batch", [(), (1,), (2,)])
+def test_a_small_instance_norm_reads_a_channels_last_gradient(name, batch):
+    """PyTorch's own misreads it for a lone item."""
+    (stock, ours), x = pair(LAYERS[name]), torch.randn(*batch, 6, 3, 4, 5, requires_grad=True)
+    grad = torch.randn(*batch, 3, 4, 5, 6).movedim(-1, -4)
+    expected = torch.autograd.grad(stock(x), [x, *stock.parameters()], grad.contiguous())
+    for run, layer in (ours, ours), (torchops.accelerated()(stock), stock):
+        assert_close(torch.autograd.grad(run(x), [x, *layer.parameters()], grad), expected)

@@ -144,3 +144,33 @@ def test_a_constant_volume_gives_the_bias_and_a_nan_stays_in_its_set(isa):
     assert_close(torchops.volume_norm(x, 2, None, bias + 1)[0, :, 0, 0, 0], bias + 1)
     x[0, 1, 2, 3, 4] = torch.nan
     assert torchops.volume_norm(x, 2).isnan().flatten(2).float().mean(2).tolist() == [[0, 1]]
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("scale", [1e18, 1e25, 1e35])
+def test_a_spread_whose_square_overflows(isa, last, scale):
+    contract, sample = TestVolumeNorm(), make((2, 4, 5, 6, 7), 2, last=last)
+    sample["input"] *= scale
+    contract.check(contract.convert(sample, torch.float32, "cpu"))
+
+
+def test_a_variance_that_no_dtype_holds_gives_no_number(isa):
+    assert torchops.volume_norm(1e200 * randn(1, 2, 3, 4, 5), 1).isnan().all()
+    assert reference(1e25 * torch.randn(1, 2, 3, 4, 5), 1).isnan().all()
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
+def test_a_huge_constant_has_no_variance(isa, layout):
+    layer = torchops.nn.BatchNorm3d(5)
+    assert not layer(torch.full((3, 5, 21, 22, 23), 1e30).to(memory_format=layout)).any()
+    assert_close(layer.running_var, torch.full((5,), 0.9))
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("place", [(0, 0, 0), (2, 3, 4)])
+def test_the_bias_has_its_gradient_beside_a_nan(isa, last, place):
+    sample = make((2, 4, 5, 6, 7), 2, last=last)
+    sample["input"][(0, 1, *place)] = torch.nan
+    bias, grad = sample["bias"].requires_grad_(), randn(2, 4, 5, 6, 7)
+    found = torch.autograd.grad(torchops.volume_norm(**sample), bias, grad)[0]
+    assert_close(found, grad.sum((0, 2, 3, 4)))

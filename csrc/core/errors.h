@@ -1,4 +1,4 @@
-// Errors that name the op. PyTorch turns them into ValueError and IndexError.
+// Errors that name the op. They reach Python as ValueError and IndexError: see boundary.h.
 #pragma once
 
 #include <sstream>

@@ -8,6 +8,7 @@
 #include <ostream>
 
 #include "core/aten.h"
+#include "core/boundary.h"
 #include "core/device.h"
 #include "core/errors.h"
 #include "core/scalar.h"

@@ -1,6 +1,5 @@
 #include "cpu/memory.h"
 
-#include <atomic>
 #include <cstdlib>
 #include <new>
 
@@ -12,15 +11,12 @@
 #endif
 
 #include "core/fresh_memory.h"
+#include "pages/pages.h"
 
 namespace torchops::cpu {
 namespace {
 
 constexpr int64_t kCacheLineBytes = 64;
-
-// The pool behind `keep_memory`, once that is on. It declines with null.
-std::atomic<void* (*)(size_t)> take_pooled;
-std::atomic<void (*)(void*)> give_back_pooled;
 
 }  // namespace
 
@@ -32,13 +28,13 @@ void* allocate(int64_t count, int64_t element_bytes) {
   int64_t bytes;
   if (count < 0 || __builtin_mul_overflow(count, element_bytes, &bytes)) throw std::bad_alloc();
   const size_t size = static_cast<size_t>(bytes) + kCacheLineBytes;
-  const auto take = take_pooled.load();
-  if (auto* block = static_cast<uint8_t*>(take ? take(size) : nullptr)) {
+  if (auto* block = static_cast<uint8_t*>(pages::take(size))) {
     block[kCacheLineBytes - 1] = 0;
     prepare_fresh_memory(block + kCacheLineBytes, bytes);
     return block + kCacheLineBytes;
   }
   auto* block = static_cast<uint8_t*>(std::malloc(size));
+  if (!block && pages::release() > 0) block = static_cast<uint8_t*>(std::malloc(size));
   if (!block) throw std::bad_alloc();
   uint8_t* data = block + kCacheLineBytes - reinterpret_cast<uintptr_t>(block) % kCacheLineBytes;
   data[-1] = data - block;
@@ -51,14 +47,11 @@ void* allocate(int64_t count, int64_t element_bytes) {
 void release(void* data) {
   auto* bytes = static_cast<uint8_t*>(data);
   ASAN_UNPOISON_MEMORY_REGION(bytes - 1, 1);
-  if (bytes[-1] == 0) return give_back_pooled.load()(bytes - kCacheLineBytes);
-  std::free(bytes - bytes[-1]);
-}
-
-extern "C" [[gnu::visibility("default")]] void draw_scratch_from(void* (*take)(size_t),
-                                                                 void (*give_back)(void*)) {
-  give_back_pooled = give_back;
-  take_pooled = take;
+  if (bytes[-1] == 0) {
+    pages::give_back(bytes - kCacheLineBytes);
+  } else {
+    std::free(bytes - bytes[-1]);
+  }
 }
 
 }  // namespace torchops::cpu

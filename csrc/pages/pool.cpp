@@ -1,85 +1,67 @@
 #include "pages/pool.h"
 
-#include <sys/mman.h>
-#include <sys/resource.h>
-
 #include <algorithm>
+#include <utility>
 
-#include "core/fresh_memory.h"
+#include "pages/system.h"
 
-namespace torchops {
+namespace torchops::pages {
 namespace {
 
-constexpr size_t kPage = 2 << 20, kAlignment = 4 << 10;
-// Under this, malloc reuses blocks well by itself.
-constexpr size_t kFewestBytes = 256 << 10;
+constexpr size_t kAlignment = 4 << 10;
 // Each moved page may be a mapping of its own, and Linux allows a process 65530.
 constexpr size_t kMostPages = 1 << 14;
-constexpr int kKeepOldRange = 4;  // MREMAP_DONTUNMAP, which older C libraries do not name
-
-void* map(void* place, size_t bytes) {
-  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (place ? MAP_FIXED : 0);
-  void* const mapped = mmap(place, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  prepare_fresh_memory(mapped, bytes);
-  return mapped;
-}
-
-void drop(char* page) { madvise(page, kPage, MADV_DONTNEED); }
-
-// Before Linux 5.7 this fails, and the new place gets a fresh page instead.
-void move(char* page, char* place) {
-  const int flags = MREMAP_MAYMOVE | MREMAP_FIXED | kKeepOldRange;
-  if (mremap(page, kPage, kPage, flags, place) != MAP_FAILED) return;
-  drop(page);
-  map(place, kPage);
-}
 
 }  // namespace
 
-char* PagePool::address(size_t page) const { return start_ + page * kPage; }
+char* Pool::address(size_t page) const { return start_ + page * kPage; }
+size_t Pool::spare_bytes() const { return spare_.size() * kPage; }
 
-// Addresses cost nothing, unless the process has a limit on them.
-void PagePool::reserve() {
-  rlimit addresses{};
-  getrlimit(RLIMIT_AS, &addresses);
-  const size_t pages = std::min<rlim_t>(kMostPages, addresses.rlim_cur / 8 / kPage);
-  char* const mapped = static_cast<char*>(map(nullptr, (pages + 1) * kPage));
-  if (!mapped) return;
-  start_ = mapped + -reinterpret_cast<uintptr_t>(mapped) % kPage;
-  users_.resize(pages);
-  gaps_[0] = pages * kPage;
+bool Pool::may_own(void* block) const {
+  const auto start = reinterpret_cast<uintptr_t>(start_.load());
+  return start && reinterpret_cast<uintptr_t>(block) - start < kMostPages * kPage;
 }
 
-void* PagePool::take(size_t bytes) {
-  if (bytes < kFewestBytes) return nullptr;
-  const std::lock_guard lock(mutex_);
-  if (bytes > limit_) return nullptr;
+void* Pool::take(size_t bytes) {
   bytes += -bytes % kAlignment;
   const auto best = std::ranges::min_element(
       gaps_, {}, [&](const auto& gap) { return gap.second < bytes ? SIZE_MAX : gap.second; });
   if (best == gaps_.end() || best->second < bytes) return nullptr;
   const auto [offset, room] = *best;
+  if (!use_pages(offset, bytes)) return nullptr;
   gaps_.erase(best);
   if (room > bytes) gaps_[offset + bytes] = room - bytes;
-  use_pages(offset, bytes);
   live_[start_ + offset] = bytes;
+  least_spare_ = std::min(least_spare_, spare_bytes());
+  was_used_ = true;
   return start_ + offset;
 }
 
-void PagePool::use_pages(size_t offset, size_t bytes) {
+// The block's own spare pages are set aside first, so that none of them moves.
+bool Pool::use_pages(size_t offset, size_t bytes) {
+  const size_t first = offset / kPage, end = (offset + bytes - 1) / kPage + 1;
   std::vector<size_t> bare;
-  for (size_t page = offset / kPage; page * kPage < offset + bytes; ++page) {
+  for (size_t page = first; page < end; ++page) {
     if (users_[page]++ == 0 && !spare_.erase(page)) bare.push_back(page);
   }
-  for (size_t i = 0; i < bare.size() && !spare_.empty(); ++i) {
-    move(address(spare_.extract(--spare_.end()).value()), address(bare[i]));
+  const auto failed = std::ranges::find_if_not(bare, [&](size_t page) { return fill(page); });
+  if (failed == bare.end()) return true;
+  for (size_t page = first; page < end; ++page) {
+    if (--users_[page] == 0 && !std::binary_search(failed, bare.end(), page)) spare_.insert(page);
   }
+  trim(0);  // whoever is asked next may need the room
+  return false;
 }
 
-void PagePool::give_back(void* block) {
-  const std::lock_guard lock(mutex_);
-  const size_t offset = static_cast<char*>(block) - start_, bytes = live_.extract(block).mapped();
+bool Pool::fill(size_t page) {
+  char* const spare = spare_.empty() ? nullptr : address(spare_.extract(--spare_.end()).value());
+  return map_page(address(page), spare);
+}
+
+bool Pool::give_back(void* block) {
+  const auto live = live_.extract(block);
+  if (!live) return false;
+  const size_t offset = static_cast<char*>(block) - start_, bytes = live.mapped();
   leave_pages(offset, bytes);
   const auto gap = gaps_.emplace(offset, bytes).first;
   const auto join_next = [&](auto first) {
@@ -88,36 +70,41 @@ void PagePool::give_back(void* block) {
   };
   join_next(gap);
   if (gap != gaps_.begin()) join_next(std::prev(gap));
+  was_used_ = true;
+  return true;
 }
 
-void PagePool::leave_pages(size_t offset, size_t bytes) {
+void Pool::leave_pages(size_t offset, size_t bytes) {
   for (size_t page = offset / kPage; page * kPage < offset + bytes; ++page) {
     if (--users_[page] > 0) continue;
-    if (spare_.size() < limit_ / kPage) {
+    if (spare_bytes() + kPage <= limit_) {
       spare_.insert(page);
     } else {
-      drop(address(page));
+      unmap_page(address(page));
     }
   }
 }
 
-bool PagePool::owns(void* block) {
-  const std::lock_guard lock(mutex_);
-  return live_.contains(block);
-}
-
-void PagePool::set_limit(size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  if (bytes > 0 && !start_) reserve();
+void Pool::set_limit(size_t bytes) {
+  if (bytes > 0 && !start_) {
+    users_.resize(kMostPages);
+    gaps_[0] = kMostPages * kPage;
+    start_ = remote_address();
+  }
   limit_ = bytes;
 }
 
-size_t PagePool::release() {
-  const std::lock_guard lock(mutex_);
-  const size_t bytes = spare_.size() * kPage;
-  for (const size_t page : spare_) drop(address(page));
-  spare_.clear();
-  return bytes;
+size_t Pool::trim(size_t kept) {
+  const size_t before = spare_bytes();
+  while (spare_bytes() > kept) unmap_page(address(spare_.extract(--spare_.end()).value()));
+  least_spare_ = std::min(least_spare_, spare_bytes());
+  return before - spare_bytes();
 }
 
-}  // namespace torchops
+Pool::Stock Pool::take_stock() {
+  const auto spare = static_cast<int64_t>(spare_bytes());
+  return {spare, static_cast<int64_t>(std::exchange(least_spare_, spare)),
+          std::exchange(was_used_, false)};
+}
+
+}  // namespace torchops::pages

@@ -46,7 +46,6 @@ def build(name="emulated", replacements=None):
     cuda = {*csrc.rglob("*.cu"), *csrc.rglob("cuda/*.cpp")}
     python = {*csrc.rglob("python/*.cpp"), csrc / "module.cpp"}
     shared = {*csrc.rglob("*.cpp")} - cuda - python - {*csrc.rglob("*_cpu.cpp")}
-    shared -= {*csrc.glob("pages/*.cpp")}
     own = {*cuda - {csrc / "cuda" / "platform.cpp"}, *HERE.glob("*.cpp")}
     own = {(replacements or {}).get(source, source) for source in own}
 

@@ -22,8 +22,14 @@ KERNEL_TESTS = "test_cpu_layer or test_values_and_gradients or test_same_bits_at
 WIRING_TESTS = (
     "(TestLoss or TestBlstm or TestInc or TestBeamAdd or TestTransposed or TestFftConv) and "
     "(transform or vmap or jacobian or opcheck or exported or autocast or inference or bad_input)"
-    " or test_inplace and not test_compiled_call"
+    " or test_inplace and not test_compiled_call or test_errors or test_accelerate or test_restore"
+    " or test_stock_checks or test_keep_memory or test_private_names"
 )
+TORCHES = {
+    "torch-2.10": "torch==2.10.*",
+    "torch-2.13": "torch==2.13.*",
+    "torch-newest": f"--requirement={ROOT / 'requirements-newest.txt'}",
+}
 # A CPU without AVX, and one without AVX-512, with the instruction set that each must choose.
 OLD_CPUS = {"Nehalem": "baseline", "Haswell": "avx2"}
 
@@ -106,13 +112,13 @@ class Checks:
         selection = f"({selection}) and not emulated"
         run(python, "-m", "pytest", "-q", "--tb=short", "-k", selection, cwd=source)
 
-    def on_torch(self, version: str) -> None:
+    def on_torch(self, name: str, requirement: str) -> None:
         """The same wheel each time. Without its own package, the source tests the installed one."""
-        python, source = self.venv(f"torch-{version}"), self.source("tests")
+        python, source = self.venv(name), self.source("tests")
         shutil.rmtree(source / "torchops")
         requirements = (ROOT / "requirements-dev.txt").read_text().splitlines()
         unpinned = [line for line in requirements if line and "==" not in line]
-        self.pip_install(python, f"torch=={version}.*", *unpinned)
+        self.pip_install(python, requirement, *unpinned)
         self.pip_install(python, "--force-reinstall", "--no-deps", self.wheel)
         run(python, "-I", *SELF_CHECK, cwd=self.work)
         self.pytest(python, source, WIRING_TESTS)
@@ -164,7 +170,7 @@ CHECKS: dict[str, Callable[[Checks], None]] = {
     "no-isolation": lambda checks: checks.install(
         ["torch", "setuptools>=77", "ninja"], ["--no-build-isolation", checks.source("folder")]
     ),
-    **{f"torch-{v}": partial(Checks.on_torch, version=v) for v in ("2.10", "2.13", "2.14")},
+    **{name: partial(Checks.on_torch, name=name, requirement=pin) for name, pin in TORCHES.items()},
     "clang": Checks.clang,
     "aarch64": Checks.aarch64,
     "old-cpus": Checks.old_cpus,

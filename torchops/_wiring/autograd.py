@@ -28,6 +28,7 @@ from torchops._wiring.private import (
     in_make_fx,
     in_pre_dispatch,
     is_tracing,
+    keep_error_types,
     no_autocast,
     run_kernel,
     set_forward_grad_enabled,
@@ -149,6 +150,7 @@ def register_shared(function: type[NativeFunction], op: Any, fake: Callable[...,
         with no_autocast():
             return op(*operands)
 
+    keep_error_types(op)
     _library.impl(op, autocast_kernel, "AutocastCPU")
     _library.impl(op, autocast_kernel, "AutocastCUDA")
     torch.library.register_fake(op, fake, lib=_library)

@@ -6,6 +6,7 @@ a backward pass. tests/test_private_names.py checks what each is relied on to do
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,9 +14,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from torchops._native import __version__
-from torchops._wiring.out_of_memory import OutOfMemoryError, describe_out_of_memory
+from torchops._wiring.errors import as_meant
 
-_OLDEST_TORCH, _NEWEST_TORCH = "2.10", "2.14"
+_OLDEST_TORCH, _NEWEST_TORCH = "2.10", "2.16"
 
 try:
     # The dispatcher.
@@ -29,6 +30,11 @@ try:
         torch._C._dispatch_key_parse(TRANSFORMS_KEY),
         torch._C._dispatch_key_parse(BATCHED_GRADS_KEY),
     )
+
+    # Modes of `__torch_function__`.
+    function_mode_count = torch._C._len_torch_function_stack
+    pop_function_mode = torch._C._pop_torch_function_stack
+    push_function_mode = torch._C._push_on_torch_function_stack
 
     # Autograd.
     increment_version = torch._C._increment_version
@@ -57,6 +63,7 @@ try:
     # Compile and export.
     assert_async = torch._assert_async
     check_value = torch._check_value
+    assert_in_graph = torch._assert
     disable_dynamo = torch._disable_dynamo
     DYNAMO_MODULE = "torch._dynamo"  # not imported here: that takes over a second
     _dispatch_mode = torch._C._get_dispatch_mode
@@ -83,6 +90,7 @@ try:
 
     # The functions below read these when they are called.
     _read_later = forward_ad._current_level, Tensor._base, torch.ops.aten.alias.default._handle
+    _replaced_later = torch.ops.aten.alias.default._op
     _read_of_results = _LogSoftmaxBackward._saved_dim, Tensor._version
     _context: Any = torch._C._FunctionBase
     _written_later = _context.materialize_grads, _context.to_save, _context.saved_for_forward
@@ -110,10 +118,31 @@ def run_bare_kernel(op: Any, args: tuple[Any, ...]) -> Any:
     try:
         # The op's own search for __torch_function__ costs 0.25 microseconds per argument.
         return op(*args) if _has_torch_function(args) else _call_boxed(op._handle, *args)
-    except (ValueError, MemoryError, RuntimeError) as error:
-        if message := describe_out_of_memory(op, error):
-            raise OutOfMemoryError(message) from None
+    except RuntimeError as error:
+        if meant := as_meant(op, error):
+            raise meant from None
         raise
+
+
+def bare_kernel(op: Any) -> Callable[..., Any]:
+    """The quickest call of a raw op, for inside another op's kernel."""
+    return partial(_call_boxed, op._handle)
+
+
+def keep_error_types(op: Any) -> None:
+    """For a raw op that is called as such. A graph may do that beneath autograd, and so beneath all
+    our kernels in Python."""
+    call = op._op
+
+    def call_and_translate(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return call(*args, **kwargs)
+        except RuntimeError as error:
+            if meant := as_meant(op, error):
+                raise meant from None
+            raise
+
+    op._op = call_and_translate
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
@@ -175,6 +204,11 @@ def in_onnx_export() -> bool:
 # Dynamo would take PyTorch's function for False. This is `torch.compiler.assume_constant_result`,
 # without its import of Dynamo.
 in_onnx_export._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def dynamo_allows_lstms() -> bool:
+    """Only for while it traces, when it has been imported."""
+    return torch._dynamo.config.allow_rnn
 
 
 def in_make_fx() -> bool:

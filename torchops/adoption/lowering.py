@@ -9,12 +9,12 @@ from torch import Tensor
 
 from torchops._native import ops
 from torchops._wiring.function import NativeFunction
-from torchops.adoption import stock
 from torchops.ops.beam import WRAP_MODES
 from torchops.ops.ctc import CTCLoss
 from torchops.ops.fft_conv.functions import direct, evenly_padded
 from torchops.ops.lstm_arguments import LSTMArguments, split
 from torchops.reference import beam, lstm, lstm_cell
+from torchops.routing import stock
 
 _WEIGHTS = "weight_ih", "weight_hh", "bias", "weight_hr"
 

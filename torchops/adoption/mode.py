@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import wraps
+from inspect import signature
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from torchops._wiring.private import in_checkpoint, tree_leaves
-from torchops.adoption import like_stock, volume_layers
-from torchops.adoption.cuda_wins import conv3d_kind, lstm_kind
-from torchops.adoption.rule import cell_goes_to_pytorch, goes_to_pytorch, lstm_is_for_tiles
+from torchops._wiring.private import tree_leaves
+from torchops.adoption.transformers import sparing_fast_paths
 from torchops.ops.conv3d import Algorithm, algorithm_number, conv3d, conv_transpose3d
 from torchops.ops.ctc import REDUCTIONS, ctc_loss
 from torchops.ops.lstm_stack import ALL_STEPS, Stack, run_cell, run_packed, run_stack
+from torchops.routing import like_stock, rules, volume_calls
 
 
 @contextmanager
@@ -27,21 +28,9 @@ def accelerated(*, algorithm: Algorithm = "auto") -> Iterator[None]:
     A call that ours cannot take faithfully goes to PyTorch. `algorithm` goes to each convolution.
     """
     algorithm_number("accelerated", algorithm)
-    with _Accelerated(algorithm):
+    mode = _Accelerated(algorithm)
+    with sparing_fast_paths(mode), mode:
         yield
-
-
-def _triple(value: Any) -> Any:
-    return (value,) * 3 if isinstance(value, int) else value
-
-
-def _may_take(*arguments: Any) -> bool:
-    if torch.compiler.is_compiling():
-        return True
-    if in_checkpoint():  # whose second pass, outside of this mode, must save the same tensors
-        return False
-    tensors = [leaf for leaf in tree_leaves(arguments) if isinstance(leaf, Tensor)]
-    return all(type(t) in (Tensor, nn.Parameter) and t.layout == torch.strided for t in tensors)
 
 
 class _Accelerated(TorchFunctionMode):
@@ -56,14 +45,12 @@ class _Accelerated(TorchFunctionMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if (ours := _OURS.get(function)) and _may_take(args, kwargs):
-            try:
-                if (result := ours(self, *args, **kwargs)) is not None:
-                    return result
-            except torch.OutOfMemoryError:
-                raise
-            except (ValueError, TypeError, IndexError):
-                pass  # ours is stricter in places, and a caller may expect PyTorch's own error
+        ours = _OURS.get(function)
+        if ours and all(name in _KEYWORDS[function] for name in kwargs):
+            tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
+            result = None if rules.any_function(tensors) else ours(self, *args, **kwargs)
+            if result is not None:
+                return result
         return function(*args, **kwargs)
 
     def _convolve(
@@ -74,15 +61,14 @@ class _Accelerated(TorchFunctionMode):
         bias: Any,
         **layer: Any,
     ) -> Tensor | None:
-        stride, padding, dilation = (_triple(layer[k]) for k in ("stride", "padding", "dilation"))
-        groups, extra = layer["groups"], _triple(layer.get("output_padding"))
-
-        def kind(*_: Tensor) -> str:
-            plain = extra is None and {*stride, *dilation} == {1}
-            return conv3d_kind(input, weight, groups, plain)
-
-        if goes_to_pytorch(input, weight, kind if self.algorithm == "auto" else None):
+        geometry = [layer[name] for name in ("stride", "padding", "dilation")]
+        groups, extra = layer["groups"], layer.get("output_padding")
+        if rules.stock_convolution(input, weight, bias, *geometry, groups, extra):
             return None
+        stride, padding, dilation, extra = (
+            value if isinstance(value, str | None) else rules.for_each_axis(value)
+            for value in (*geometry, extra)
+        )
         layout = like_stock.memory_format(input, weight, stride, padding, dilation, groups, extra)
         return function(
             input, weight, bias, **layer, algorithm=self.algorithm, memory_format=layout
@@ -126,10 +112,11 @@ class _Accelerated(TorchFunctionMode):
         reduction: Any = "mean",
         zero_infinity: bool = False,
     ) -> Tensor | None:
-        if goes_to_pytorch(log_probs) or blank < 0:
-            return None
-        if isinstance(reduction, int):  # as torch.ctc_loss has it
+        if reduction in range(len(REDUCTIONS)):  # as torch.ctc_loss has it
             reduction = REDUCTIONS[reduction]
+        reason = rules.stock_ctc_loss(log_probs, targets, input_lengths, target_lengths, blank)
+        if reason or reduction not in REDUCTIONS:
+            return None
         arguments = log_probs, targets, input_lengths, target_lengths, blank, reduction
         normalize = like_stock.comes_from_log_softmax(log_probs)
         return ctc_loss(*arguments, zero_infinity, normalize=normalize)
@@ -143,17 +130,16 @@ class _Accelerated(TorchFunctionMode):
         batch_first = sizes is None and rest[-1]
         x = input.transpose(0, 1) if batch_first else input
 
-        def kind(*_: Tensor) -> str:
-            return lstm_kind(x, weights[1], len(x if sizes is None else sizes), h0.shape[1])
-
         stack = Stack(weights, bias, layers, dropout if training else 0, 2 if both else 1)
-        # A reentrant checkpoint would run the call again on cuDNN, which draws other masks.
-        if goes_to_pytorch(input, weights[0], kind) or (input.is_cuda and stack.dropout):
+        if rules.lstm(x, weights, stock=True, plain=sizes is None):
+            return None
+        if x.dim() != (3 if sizes is None else 2) or not len(x):
+            return None
+        axes = layers * stack.directions, x.shape[1] if sizes is None else int(sizes[0])
+        if rules.stock_lstm_operands(x, (h0, c0), weights, *axes):
             return None
         if sizes is not None:
-            return tuple(run_packed(stack, x, sizes, h0, c0)) if x.dim() == 2 else None
-        if x.dim() != 3 or lstm_is_for_tiles(x, weights[1]):
-            return None
+            return tuple(run_packed(stack, x, sizes, h0, c0))
         output, *state = run_stack(stack, x, h0, c0, ALL_STEPS)
         return output.transpose(0, 1) if batch_first else output, *state
 
@@ -166,16 +152,16 @@ class _Accelerated(TorchFunctionMode):
         b_ih: Any = None,
         b_hh: Any = None,
     ) -> tuple[Tensor, ...] | None:
-        if cell_goes_to_pytorch(input, w_ih, True) or (b_ih is None) != (b_hh is None):
+        weights = [w_ih, w_hh] if b_ih is None else [w_ih, w_hh, b_ih, b_hh]
+        if input.dim() != 2 or (b_ih is None) != (b_hh is None):
             return None
-        h, c = hx
-        if input.dim() != 2 or not h.shape == c.shape == (len(input), w_hh.shape[-1]):
+        if rules.any_layer(input, w_ih, stock=True) or rules.stock_lstm_cell(input, hx, weights):
             return None
-        return run_cell(input, h, c, [w_ih, w_hh] if b_ih is None else [w_ih, w_hh, b_ih, b_hh])
+        return run_cell(input, hx[0], hx[1], weights)
 
 
 def _without_mode(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda _, *args, **kwargs: function(*args, **kwargs)
+    return wraps(function)(lambda _, *args, **kwargs: function(*args, **kwargs))
 
 
 _OURS: dict[Any, Callable[..., Any]] = {
@@ -185,11 +171,13 @@ _OURS: dict[Any, Callable[..., Any]] = {
     torch.ctc_loss: _Accelerated.ctc_loss,
     torch.lstm: _Accelerated.lstm,
     torch.lstm_cell: _Accelerated.lstm_cell,
-    F.batch_norm: _without_mode(volume_layers.batch_norm),
-    F.max_pool3d: _without_mode(volume_layers.max_pool3d),
-    F.interpolate: _without_mode(volume_layers.interpolate),
-    F.group_norm: _without_mode(volume_layers.group_norm),
-    F.instance_norm: _without_mode(volume_layers.instance_norm),
-    F.prelu: _without_mode(volume_layers.prelu),
-    F.gelu: _without_mode(volume_layers.gelu),
+    F.batch_norm: _without_mode(volume_calls.batch_norm),
+    F.max_pool3d: _without_mode(volume_calls.max_pool3d),
+    F.interpolate: _without_mode(volume_calls.interpolate),
+    F.group_norm: _without_mode(volume_calls.group_norm),
+    F.instance_norm: _without_mode(volume_calls.instance_norm),
+    F.prelu: _without_mode(volume_calls.prelu),
+    F.gelu: _without_mode(volume_calls.gelu),
 }
+# A call with any other, such as `out`, is PyTorch's.
+_KEYWORDS = {function: tuple(signature(ours).parameters) for function, ours in _OURS.items()}

@@ -8,11 +8,14 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 import torchops.nn as ours
 from torchops._wiring.private import list_stock_weights
 from torchops.adoption.swap import VOLUME_LAYERS, Model, check_module, log
+from torchops.memory import keep_memory_for
+from torchops.nn import swapped_lstm
 from torchops.ops.fft_conv import padding_ends
 
 # Each of our classes, the stock one, and the settings that only ours has.
 _STOCK: dict[type, tuple[type[nn.Module], tuple[str, ...]]] = {
     ours.LSTM: (nn.LSTM, ("recurrent_dropout",)),
+    swapped_lstm.LSTM: (nn.LSTM, ("recurrent_dropout",)),
     ours.BLSTM: (nn.LSTM, ("recurrent_dropout",)),
     ours.LSTMCell: (nn.LSTMCell, ()),
     ours.Conv3d: (nn.Conv3d, ("algorithm",)),
@@ -37,6 +40,8 @@ def restore(model: Model) -> Model:
     for path, layer in model.named_modules():
         if not isinstance(layer, _OURS):
             continue
+        if vars(layer).pop("_keeps_memory", False):
+            keep_memory_for(layer, False)
         if obstacle := _obstacle(layer):
             name = f"{path or 'the model'} ({type(layer).__name__})"
             log.warning("torchops.restore left %s: %s", name, obstacle)

@@ -13,7 +13,8 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torch.nn.utils.parametrize import is_parametrized
 
 import torchops.nn as ours
-from torchops.memory import keep_memory_by_default
+from torchops.nn import swapped_lstm
+from torchops.nn._layer import Layer
 from torchops.ops.conv3d import Algorithm, algorithm_number
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -23,7 +24,7 @@ log = logging.getLogger("torchops")
 # Each stock class, ours, and the settings that only ours has. The stock loss takes its scores as
 # they are, so ours must not normalise them.
 _SWAPS: dict[type[nn.Module], tuple[type[nn.Module], dict[str, Any]]] = {
-    nn.LSTM: (ours.LSTM, {"recurrent_dropout": 0.0}),
+    nn.LSTM: (swapped_lstm.LSTM, {"recurrent_dropout": 0.0}),
     nn.LSTMCell: (ours.LSTMCell, {}),
     nn.Conv3d: (ours.Conv3d, {"algorithm": "auto"}),
     nn.ConvTranspose3d: (ours.ConvTranspose3d, {"algorithm": "auto"}),
@@ -44,15 +45,13 @@ VOLUME_LAYERS = {
 }
 _SWAPS |= {stock: (kind, {}) for stock, kind in VOLUME_LAYERS.items()}
 _OURS = tuple(getattr(ours, name) for name in ours.__all__)
-# nn.LSTM's second list of its weights would go stale, and weak references cannot be pickled.
-_STOCK_CACHES = "_flat_weights", "_flat_weight_refs"
 
 
 def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
     """Swaps every ``nn.LSTM``, ``nn.LSTMCell``, ``nn.Conv3d``, ``nn.ConvTranspose3d`` and
     ``nn.CTCLoss`` in `model`, or `model` itself, for ours, in place. Beside a 3D convolution it
-    also swaps the layers that lie between such, and calls `keep_memory` if nobody has. Returns
-    `model`.
+    also swaps the layers that lie between such and, unless `keep_memory` has been called, keeps
+    freed memory while the model lives on the CPU. Returns `model`.
 
     Layers and parameters stay the same objects, so optimizers, checkpoints, tied weights and hooks
     carry on. A layer that cannot be swapped faithfully is left, with a warning on the "torchops"
@@ -63,8 +62,6 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
     has_volumes = any(
         isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) for layer in model.modules()
     )
-    if has_volumes:
-        keep_memory_by_default()
     for path, layer in model.named_modules():
         stock = _stock_class(layer)
         if stock is None or (stock in VOLUME_LAYERS and not has_volumes):
@@ -75,13 +72,14 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
             continue
         layer.__class__, settings = _SWAPS[stock]
         vars(layer).update(settings, _swapped=True)
-        for cache in _STOCK_CACHES:
-            vars(layer).pop(cache, None)
         log.info("torchops.accelerate swapped %s", name)
     found = [layer for layer in model.modules() if isinstance(layer, _OURS)]
     for layer in found:
         if algorithm != "auto" and isinstance(layer, ours.Conv3d | ours.ConvTranspose3d):
             layer.algorithm = algorithm
+        if has_volumes and isinstance(layer, Layer):
+            layer._keeps_memory = True
+            layer._keep_memory_on_cpu()
     if not found:
         log.warning(
             "torchops.accelerate found no layer to swap in %s. Subclasses, and calls of functions "

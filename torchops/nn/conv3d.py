@@ -6,9 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torchops.adoption import like_stock
-from torchops.adoption.cuda_wins import conv3d_kind
-from torchops.adoption.rule import goes_to_pytorch
 from torchops.nn._layer import Layer
 from torchops.ops.conv3d import (
     Algorithm,
@@ -18,6 +15,7 @@ from torchops.ops.conv3d import (
     conv3d,
     conv_transpose3d,
 )
+from torchops.routing import like_stock, rules
 
 PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
 
@@ -28,20 +26,19 @@ class _Convolution(Layer):
         stride: tuple[int, ...]
         dilation: tuple[int, ...]
         groups: int
-        transposed: bool
 
     def _set_up(self, algorithm: Algorithm, *arguments: Any) -> None:
         algorithm_number(f"nn.{type(self).__name__}", algorithm)
         super().__init__(*arguments)
         self.algorithm = algorithm
 
-    def _goes_to_pytorch(self, input: Tensor, weight: Tensor) -> bool:
-        by_speed = self._swapped and self.algorithm == "auto"
-        return goes_to_pytorch(input, weight, self._kind if by_speed else None)
-
-    def _kind(self, input: Tensor, weight: Tensor) -> str:
-        plain = not self.transposed and self.stride == self.dilation == (1, 1, 1)
-        return conv3d_kind(input, weight, self.groups, plain)
+    def _reason_for_pytorch(
+        self, input: Tensor, weight: Tensor, bias: Tensor | None, padding: Any, extra: Any = None
+    ) -> rules.Reason:
+        if not self._swapped:
+            return rules.any_layer(input, weight)
+        layer = self.stride, padding, self.dilation, self.groups, extra
+        return rules.stock_convolution(input, weight, bias, *layer)
 
     def extra_repr(self) -> str:
         chosen = "" if self.algorithm == "auto" else f", algorithm={self.algorithm!r}"
@@ -73,14 +70,14 @@ class Conv3d(_Convolution, nn.Conv3d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode == "zeros":
             if not torch.jit.is_scripting():
-                if not self._goes_to_pytorch(input, weight):
+                if not self._reason_for_pytorch(input, weight, bias, self.padding):
                     return self._natively(input, weight, bias, self.padding)
             return F.conv3d(
                 input, weight, bias, self.stride, self.padding, self.dilation, self.groups
             )
         input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
         if not torch.jit.is_scripting():
-            if not self._goes_to_pytorch(input, weight):
+            if not self._reason_for_pytorch(input, weight, bias, (0, 0, 0)):
                 return self._natively(input, weight, bias, (0, 0, 0))
         return F.conv3d(input, weight, bias, self.stride, 0, self.dilation, self.groups)
 
@@ -124,11 +121,13 @@ class ConvTranspose3d(_Convolution, nn.ConvTranspose3d):
             call = None if output_size is None else self._fx_call(input, output_size)
             if call is not None:
                 return call
+        if self.padding_mode != "zeros":
+            raise ValueError("Only `zeros` padding mode is supported for ConvTranspose3d")
         weight, stride, dilation = self.weight, list(self.stride), list(self.dilation)
         padding, kernel = list(self.padding), list(self.kernel_size)
         extra = self._output_padding(input, output_size, stride, padding, kernel, 3, dilation)
         if not torch.jit.is_scripting():
-            if not self._goes_to_pytorch(input, weight):
+            if not self._reason_for_pytorch(input, weight, self.bias, self.padding, extra):
                 return self._natively(input, weight, extra)
         return F.conv_transpose3d(
             input, weight, self.bias, stride, padding, extra, self.groups, dilation

@@ -7,11 +7,10 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from torchops._arguments import Discrete, as_discrete
-from torchops.adoption import stock
-from torchops.adoption.like_stock import comes_from_log_softmax
-from torchops.adoption.rule import goes_to_pytorch
 from torchops.nn._layer import Layer
 from torchops.ops.ctc import Reduction, as_targets, ctc_loss
+from torchops.routing import rules, stock
+from torchops.routing.like_stock import comes_from_log_softmax
 
 _OP = "nn.CTCLoss"
 
@@ -51,7 +50,7 @@ class CTCLoss(Layer, nn.CTCLoss):
         target_lengths: Tensor | None = None,
     ) -> Tensor:
         if not torch.jit.is_scripting():
-            if not goes_to_pytorch(log_probs):
+            if not rules.any_layer(log_probs, stock=self._swapped):
                 return ctc_loss(
                     log_probs,
                     targets,

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.modules.conv import _ConvNd
 
-from torchops.adoption.rule import goes_to_pytorch
 from torchops.nn._layer import Layer
 from torchops.nn.conv3d import PaddingMode
 from torchops.ops.fft_conv import Ints, NamedPadding, fft_conv, padding_ends
 from torchops.ops.fft_conv.functions import METHODS, Method
+from torchops.routing import rules
 
 
 class _FFTConv(Layer, _ConvNd):
@@ -48,7 +48,7 @@ class _FFTConv(Layer, _ConvNd):
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if not torch.jit.is_scripting():
-            if not goes_to_pytorch(input, weight):
+            if not rules.any_layer(input, weight):
                 return self._natively(input, weight, bias)
         mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
         widths = self._reversed_padding_repeated_twice

@@ -1,6 +1,6 @@
-"""LSTM modules. They cannot subclass ``torch.nn.LSTM``, whose instances Dynamo refuses.
+"""LSTM modules. They do not subclass ``torch.nn.LSTM``, whose instances Dynamo refuses.
 
-`accelerate` gives this class to stock instances, so it may hold no state that they lack.
+`accelerate` gives a subclass to stock instances, so they may hold no state that those lack.
 """
 
 import math
@@ -17,13 +17,12 @@ from torch.fx import Proxy
 from torch.nn.utils.rnn import PackedSequence
 
 from torchops._arguments import Discrete, as_discrete, as_int, check_tensor
-from torchops._wiring.private import list_stock_weights, script_overload
-from torchops.adoption import stock
-from torchops.adoption.cuda_wins import lstm_kind
-from torchops.adoption.rule import goes_to_pytorch, lstm_is_for_tiles
+from torchops._wiring.private import is_tracing, list_stock_weights, script_overload
 from torchops.nn._layer import Layer
+from torchops.nn._lstm_signatures import on_packed, on_tensors
 from torchops.ops.lstm import State, split_state
 from torchops.ops.lstm_stack import ALL_STEPS, Stack, Steps, run_at_once, run_packed, run_stack
+from torchops.routing import rules, stock
 
 _OP = "nn.LSTM"
 _is_compiling = torch.compiler.is_compiling
@@ -55,34 +54,6 @@ def _flat_names(*shape: Any) -> list[str]:
     return (_cached_names.__wrapped__ if _is_compiling() else _cached_names)(*shape)
 
 
-class _OnTensors:
-    """One of the two signatures that TorchScript compiles `LSTM.forward` with."""
-
-    def forward(  # type: ignore[empty-body]
-        self,
-        input: Tensor,
-        hx: tuple[Tensor, Tensor] | None = None,
-        lengths: Tensor | None = None,
-        mask: Tensor | None = None,
-        reset: Tensor | None = None,
-        return_cells: bool = False,
-    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        pass
-
-
-class _OnPacked:
-    def forward(  # type: ignore[empty-body]
-        self,
-        input: PackedSequence,
-        hx: tuple[Tensor, Tensor] | None = None,
-        lengths: Tensor | None = None,
-        mask: Tensor | None = None,
-        reset: Tensor | None = None,
-        return_cells: bool = False,
-    ) -> tuple[PackedSequence, tuple[Tensor, Tensor]]:
-        pass
-
-
 class LSTM(Layer):
     """A drop-in for ``torch.nn.LSTM``, with the same parameters and initialisation, that also takes
     a padded batch with `lengths` or a `mask` and spends no work on the padding.
@@ -94,8 +65,8 @@ class LSTM(Layer):
     mode = "LSTM"
     recurrent_dropout = 0.0
     __jit_unused_properties__ = ["all_weights"]
-    script_overload(_OnTensors.forward)
-    script_overload(_OnPacked.forward)
+    script_overload(on_tensors(__name__))
+    script_overload(on_packed(__name__))
 
     def __init__(
         self,
@@ -141,16 +112,18 @@ class LSTM(Layer):
             nn.init.uniform_(parameter, -bound, bound)
 
     def flatten_parameters(self) -> None:
-        """Our kernels read each parameter where it lies, but a swapped layer may go to cuDNN."""
-        if self._swapped and any(weight.is_cuda for weight in self.parameters()):
-            twin: Any = nn.Module.__new__(nn.LSTM)
-            vars(twin).update(vars(self))
-            list_stock_weights(twin)
+        """Our kernels read each parameter where it lies."""
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "LSTM":
-        super()._apply(fn, recurse)
-        self.flatten_parameters()
-        return self
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if type(self) is not LSTM or "_flat_weights_names" not in state:
+            return super().__setstate__(state)
+        # Versions 0.1 and 0.2 stored a swapped layer under this class, without stock's caches.
+        from torchops.nn import swapped_lstm
+
+        layer: Any = self
+        layer.__class__ = swapped_lstm.LSTM
+        layer.__setstate__({**state, "_flat_weights": []})
+        list_stock_weights(layer)
 
     def __prepare_scriptable__(self) -> "LSTM":
         self._flat_weights = self._weights()
@@ -237,12 +210,20 @@ class LSTM(Layer):
                     return call
             weights = self._weights()
             steps = _checked(input, hx, lengths, mask, reset)
-            plain = steps is ALL_STEPS and return_cells is False
-            if not self._goes_to_pytorch(input, weights, plain):
+            if not isinstance(weights[0], Proxy) and (_is_compiling() or not is_tracing()):
+                self._check(input, hx, weights, steps)
+            if not self._reason_for_pytorch(input, weights, steps, return_cells):
                 return self._natively(input, hx, weights, steps, return_cells)
             lengths, mask, reset = steps[:3]
         else:
             weights = self._flat_weights
+        options = self._stock_options(reset, return_cells)
+        if isinstance(input, PackedSequence):
+            return stock.packed_lstm(input, hx, weights, options)
+        else:  # which TorchScript then leaves out
+            return stock.any_lstm(input, hx, lengths, mask, self.batch_first, weights, options)
+
+    def _stock_options(self, reset: Tensor | None, return_cells: bool) -> stock.LSTMOptions:
         if reset is not None or return_cells:
             raise NotImplementedError(
                 "torchops.nn.LSTM: PyTorch's LSTM has no reset or return_cells, so this call "
@@ -255,13 +236,9 @@ class LSTM(Layer):
                 "layer cannot be traced, scripted, exported to ONNX or run on a device without "
                 "kernels. Call eval() first, or use torch.export"
             )
-        options = stock.LSTMOptions(
+        return stock.LSTMOptions(
             self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
         )
-        if isinstance(input, PackedSequence):
-            return stock.packed_lstm(input, hx, weights, options)
-        else:  # which TorchScript then leaves out
-            return stock.any_lstm(input, hx, lengths, mask, self.batch_first, weights, options)
 
     def _streamed(self, input: Any, hx: Any) -> Any:
         """A short cut for plain inference, where Python would take longer than a frame. Or None."""
@@ -275,27 +252,60 @@ class LSTM(Layer):
         if training and (self.dropout or self.recurrent_dropout):
             return None
         x = input.transpose(0, 1) if batch_first else input
+        if self._swapped and not is_tracing() and not x.shape[0]:  # which stock refuses
+            return None
         if (results := run_at_once(x, hx, weights, bias, layers, both)) is None:
             return None
         return results[0].transpose(0, 1) if batch_first else results[0], results[1:]
 
-    def _goes_to_pytorch(self, input: Any, weights: list[Tensor], plain: bool) -> bool:
-        plain = plain and not (self.training and self.recurrent_dropout)
-        if plain and lstm_is_for_tiles(input, weights[1]):
-            return True
+    def _check(self, input: Any, hx: Any, weights: list[Tensor], steps: Steps) -> None:
+        """Before either side gets the call: PyTorch's own op would read out of bounds."""
+        if isinstance(input, PackedSequence):
+            data, batch_sizes = input[:2]
+            _check_shape("the packed data", data, (int(batch_sizes.sum()), self.input_size))
+            return self._check_state(hx, (int(batch_sizes[0]),))
+        check_tensor(_OP, "input", input)
+        self._check_tensors(input, hx, weights)
+        if steps is ALL_STEPS:
+            return
+        _check_shape("mask", steps.mask, input.shape[:-1])
+        _check_shape("reset", steps.reset, input.shape[:-1])
+        if steps.lengths is None or input.dim() == 2:
+            return
+        frames, batch = input.shape[1::-1] if self.batch_first else input.shape[:2]
+        if steps.lengths.shape != (batch,):
+            hint = f". Should the layer have batch_first={not self.batch_first}?"
+            raise ValueError(
+                f"torchops.{_OP}: lengths must have shape ({batch},), got "
+                f"{tuple(steps.lengths.shape)}{hint if steps.lengths.shape == (frames,) else ''}"
+            )
+
+    def _check_tensors(self, input: Tensor, hx: Any, weights: list[Tensor]) -> None:
+        shape = input.shape
+        if len(shape) not in (2, 3) or shape[-1] != self.input_size:
+            raise ValueError(
+                f"torchops.{_OP}: input must have 2 or 3 axes, the last of size {self.input_size}, "
+                f"got {tuple(shape)}"
+            )
+        if hx is not None:
+            self._check_state(hx, () if len(shape) == 2 else (shape[0 if self.batch_first else 1],))
+
+    def _check_state(self, hx: Any, batch: tuple[int, ...]) -> None:
+        if hx is not None:
+            count = self.num_layers * (2 if self.bidirectional else 1)
+            _check_shape("h0", hx[0], (count, *batch, self.proj_size or self.hidden_size))
+            _check_shape("c0", hx[1], (count, *batch, self.hidden_size))
+
+    def _reason_for_pytorch(
+        self, input: Any, weights: list[Tensor], steps: Steps, return_cells: bool
+    ) -> rules.Reason:
+        """What PyTorch cannot do was asked of us by name, even in a layer that was swapped."""
+        only_ours = steps.reset is not None or return_cells
+        only_ours = only_ours or (self.training and self.recurrent_dropout > 0)
         packed = isinstance(input, PackedSequence)
-
-        def kind(*_: Tensor) -> str:
-            if packed:
-                sizes = input.batch_sizes
-                return lstm_kind(input.data, weights[1], len(sizes), int(sizes[0]))
-            x = input[:, None] if input.dim() == 2 else input.transpose(0, int(self.batch_first))
-            return lstm_kind(x, weights[1], x.shape[0], x.shape[1])
-
-        by_speed = self._swapped and plain
-        return goes_to_pytorch(
-            input.data if packed else input, weights[0], kind if by_speed else None
-        )
+        plain = steps is ALL_STEPS and not (only_ours or packed)
+        data = input.data if packed else input
+        return rules.lstm(data, weights, self._swapped and not only_ours, plain)
 
     def _natively(
         self, input: Any, hx: Any, weights: list[Tensor], steps: Steps, return_cells: bool
@@ -307,62 +317,28 @@ class LSTM(Layer):
         if isinstance(input, PackedSequence):
             output, h, c, *cells = self._forward_packed(stack, input, h0, c0, return_cells)
         else:
-            check_tensor(_OP, "input", input)
             output, h, c, *cells = self._forward_tensor(stack, input, h0, c0, steps, return_cells)
         return output, (h, c), *cells
 
     def _forward_tensor(
         self, stack: Stack, input: Tensor, h0: Any, c0: Any, steps: Steps, return_cells: bool
     ) -> Sequence[Any]:
-        shape = input.shape
-        if len(shape) not in (2, 3) or shape[-1] != self.input_size:
-            raise ValueError(
-                f"torchops.{_OP}: input must have 2 or 3 axes, the last of size {self.input_size}, "
-                f"got {tuple(shape)}"
-            )
         lengths, *flags = steps[:3]
-        if steps is not ALL_STEPS:
-            _check_shape("mask", steps.mask, shape[:-1])
-            _check_shape("reset", steps.reset, shape[:-1])
-        if len(shape) == 2:
-            self._check_state(h0, c0, ())
+        if input.dim() == 2:
             h0, c0, *flags = [None if t is None else t.unsqueeze(1) for t in (h0, c0, *flags)]
             steps = Steps(None if lengths is None else lengths.reshape(-1), flags[0], flags[1])
             results = run_stack(stack, input.unsqueeze(1), h0, c0, steps, return_cells)
             return [each.squeeze(1) for each in results]
-        if self.batch_first:
-            input = input.transpose(0, 1)
-            mask, reset = [None if flag is None else flag.T for flag in flags]
-            steps = Steps(lengths, mask, reset)
-        batch = (shape[0 if self.batch_first else 1],)
-        if lengths is not None and lengths.shape != batch:
-            self._explain_lengths(lengths, input)
-        self._check_state(h0, c0, batch)
-        results = run_stack(stack, input, h0, c0, steps, return_cells)
         if not self.batch_first:
-            return results
-        output, h, c, *cells = results
+            return run_stack(stack, input, h0, c0, steps, return_cells)
+        steps = Steps(lengths, *[None if flag is None else flag.T for flag in flags])  # type: ignore[arg-type]
+        output, h, c, *cells = run_stack(stack, input.transpose(0, 1), h0, c0, steps, return_cells)
         return output.transpose(0, 1), h, c, *[each.transpose(0, 1) for each in cells]
-
-    def _explain_lengths(self, lengths: Tensor, time_major: Tensor) -> None:
-        if lengths.shape == time_major.shape[:1]:
-            raise ValueError(
-                f"torchops.{_OP}: lengths must have shape ({time_major.shape[1]},), got "
-                f"{tuple(lengths.shape)}. Should the layer have batch_first={not self.batch_first}?"
-            )
-
-    def _check_state(self, h0: Tensor | None, c0: Tensor | None, batch: tuple[int, ...]) -> None:
-        if h0 is not None:
-            count = self.num_layers * (2 if self.bidirectional else 1)
-            _check_shape("h0", h0, (count, *batch, self.proj_size or self.hidden_size))
-            _check_shape("c0", c0, (count, *batch, self.hidden_size))
 
     def _forward_packed(
         self, stack: Stack, packed: PackedSequence, h0: Any, c0: Any, return_cells: bool
     ) -> Sequence[Any]:
         data, batch_sizes, order, inverse = packed
-        _check_shape("the packed data", data, (int(batch_sizes.sum()), self.input_size))
-        self._check_state(h0, c0, (int(batch_sizes[0]),))
         if h0 is not None and order is not None:
             h0, c0 = h0.index_select(1, order), c0.index_select(1, order)
         output, h, c, *cells = run_packed(stack, data, batch_sizes, h0, c0, order, return_cells)

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.fx import Proxy
 
-from torchops.adoption import volume_layers as ours
 from torchops.nn._layer import Layer
+from torchops.routing import volume_calls as ours
 
 
 class GroupNorm(Layer, nn.GroupNorm):

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_int, check_tensor
+from torchops._arguments import Discrete, as_int64, check_tensor
 from torchops._native import ops
 from torchops._operands import (
     Operand,
@@ -257,7 +257,7 @@ def _as_width(width: Any) -> int:
         if getattr(width, "ndim", 0) or not -math.inf < width < math.inf:
             raise ValueError(f"torchops.{_BEAM}: beam_width must be a finite number, got {width}")
         width = round(width)
-    return as_int(_BEAM, "beam_width", width)
+    return as_int64(_BEAM, "beam_width", width)
 
 
 def _as_pad(name: str, pad: Operand, array: Tensor) -> Tensor | None:

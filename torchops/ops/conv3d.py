@@ -57,8 +57,8 @@ def _layer(
         paddings = per_axis(op, "padding", padding, 0)
     if type(groups) is not int:
         groups = as_int(op, "groups", groups)
-    if not 0 < groups < 2**63:
-        raise ValueError(f"torchops.{op}: groups must be positive, got {groups}")
+    if not 0 < groups < 2**31:
+        raise ValueError(f"torchops.{op}: groups must be positive and under 2^31, got {groups}")
     return strides, paddings, dilations, groups, algorithm_number(op, algorithm)
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_discrete, as_int, as_lengths, check_tensor
+from torchops._arguments import Discrete, as_discrete, as_int64, as_lengths, check_tensor
 from torchops._native import ops
 from torchops._wiring.autocast import autocast_dtype, to_float32
 from torchops._wiring.autograd import wire
@@ -180,7 +180,7 @@ def batched_inputs(
         targets,
         input_lengths,
         target_lengths,
-        as_int(op, "blank", blank),
+        as_int64(op, "blank", blank),
         batch_first,
     )
 

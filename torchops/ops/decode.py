@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_int, as_lengths, check_tensor
+from torchops._arguments import Discrete, as_int64, as_lengths, check_tensor
 from torchops._native import ops
 from torchops._wiring.autograd import wire
 from torchops._wiring.function import NonDifferentiableFunction
@@ -97,7 +97,7 @@ def _decode(
     *options: float,
 ) -> Decoded:
     check_tensor(op, "log_probs", log_probs)
-    lengths, blank = as_lengths(op, "input_lengths", input_lengths), as_int(op, "blank", blank)
+    lengths, blank = as_lengths(op, "input_lengths", input_lengths), as_int64(op, "blank", blank)
     if log_probs.dim() == 2:
         return Decoded(
             *[field[0] for field in native(log_probs[None], lengths, blank, True, *options)]
@@ -149,5 +149,5 @@ def ctc_beam_search(
     op = "ctc_beam_search"
     if not isinstance(beam_threshold, int | float | torch.SymFloat):
         raise TypeError(f"torchops.{op}: beam_threshold must be a number, got {beam_threshold!r}")
-    beam = as_int(op, "beam_width", beam_width), as_int(op, "n_best", n_best), beam_threshold
+    beam = as_int64(op, "beam_width", beam_width), as_int64(op, "n_best", n_best), beam_threshold
     return _decode(op, _beam_search, log_probs, input_lengths, blank, batch_first, *beam)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchops._arguments import as_int, check_tensor
+from torchops._arguments import as_int64, check_tensor
 from torchops._native import ops
 from torchops._operands import is_channels_last, memory_format
 from torchops._wiring.autograd import wire
@@ -166,6 +166,6 @@ def volume_norm(
     for name, value in ("weight", weight), ("bias", bias), ("mean", mean), ("variance", variance):
         if value is not None:
             check_tensor(_OP, name, value)
-    groups = as_int(_OP, "groups", groups)
+    groups = as_int64(_OP, "groups", groups)
     options = groups, across_batch, eps, is_channels_last(input)
     return with_statistics(input, weight, bias, mean, variance, *options)[0]

@@ -12,7 +12,9 @@ def _sets(input: Tensor, groups: int) -> Tensor:
 def _moments(x: Tensor, across_batch: bool) -> tuple[Tensor, Tensor]:
     axes = [0, 2, 3, 4, 5] if across_batch else [2, 3, 4, 5]
     mean = x.mean(axes, keepdim=True)
-    return mean, (x - mean).square().mean(axes, keepdim=True)
+    variance = (x - mean).square().mean(axes, keepdim=True)
+    # An overflow would give a scale of 0, and so results that look sound.
+    return mean, variance + 0 * variance.detach()
 
 
 def factors(

@@ -57,12 +57,12 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("_vector_function", TORCH_BOX(&vector_function));
-  library.impl("_matrix_product", TORCH_BOX(&matrix_product));
+  library.impl("_vector_function", boxed<vector_function>);
+  library.impl("_matrix_product", boxed<matrix_product>);
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CompositeExplicitAutograd, library) {
-  library.impl("_fma_rounds", TORCH_BOX(&fma_rounds));
+  library.impl("_fma_rounds", boxed<fma_rounds>);
 }
 
 }  // namespace torchops

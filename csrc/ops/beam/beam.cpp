@@ -149,7 +149,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
   BeamFrontEnd<CpuBackend>::implement(library);
-  library.impl("_multi_batch_beam_gradients", TORCH_BOX(&BeamGradients::run));
+  library.impl("_multi_batch_beam_gradients", boxed<BeamGradients::run>);
 }
 
 }  // namespace torchops

@@ -10,10 +10,10 @@ template <class Backend>
 class BeamFrontEnd {
  public:
   static void implement(torch::stable::detail::StableLibrary& library) {
-    library.impl("multi_batch_beam", TORCH_BOX(&gather));
-    library.impl("multi_batch_beam_add", TORCH_BOX(&added));
-    library.impl("multi_batch_beam_add_", TORCH_BOX(&add));
-    library.impl("multi_batch_beam_pad_sum", TORCH_BOX(&pad_sum));
+    library.impl("multi_batch_beam", boxed<gather>);
+    library.impl("multi_batch_beam_add", boxed<added>);
+    library.impl("multi_batch_beam_add_", boxed<add>);
+    library.impl("multi_batch_beam_pad_sum", boxed<pad_sum>);
   }
 
  protected:

@@ -251,9 +251,9 @@ struct Ops {
 
 template <class Backend>
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("conv3d", TORCH_BOX(&Ops<Backend>::conv3d));
-  library.impl("conv3d_input", TORCH_BOX(&Ops<Backend>::conv3d_input));
-  library.impl("conv3d_weight", TORCH_BOX(&Ops<Backend>::conv3d_weight));
+  library.impl("conv3d", boxed<Ops<Backend>::conv3d>);
+  library.impl("conv3d_input", boxed<Ops<Backend>::conv3d_input>);
+  library.impl("conv3d_weight", boxed<Ops<Backend>::conv3d_weight>);
 }
 
 }  // namespace torchops::convolution

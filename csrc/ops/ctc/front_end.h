@@ -13,11 +13,11 @@ template <class Backend>
 class CtcFrontEnd {
  public:
   static void implement(torch::stable::detail::StableLibrary& library) {
-    library.impl("ctc_loss", TORCH_BOX(&loss));
-    library.impl("ctc_loss_forward", TORCH_BOX(&loss_forward));
-    library.impl("ctc_loss_backward", TORCH_BOX(&loss_backward));
-    library.impl("ctc_posteriors", TORCH_BOX(&posteriors));
-    library.impl("ctc_posteriors_backward", TORCH_BOX(&posteriors_backward));
+    library.impl("ctc_loss", boxed<loss>);
+    library.impl("ctc_loss_forward", boxed<loss_forward>);
+    library.impl("ctc_loss_backward", boxed<loss_backward>);
+    library.impl("ctc_posteriors", boxed<posteriors>);
+    library.impl("ctc_posteriors_backward", boxed<posteriors_backward>);
   }
 
  private:

@@ -21,7 +21,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("ctc_align", TORCH_BOX(&ctc_align_front_end<CpuBackend>));
+  library.impl("ctc_align", boxed<ctc_align_front_end<CpuBackend>>);
 }
 
 }  // namespace torchops

@@ -35,9 +35,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("ctc_greedy_decode", TORCH_BOX(&ctc_greedy_decode));
-  library.impl("ctc_beam_search", TORCH_BOX(&ctc_beam_search));
-  library.impl("_ctc_beam_search_on_host", TORCH_BOX(&ctc_beam_search));
+  library.impl("ctc_greedy_decode", boxed<ctc_greedy_decode>);
+  library.impl("ctc_beam_search", boxed<ctc_beam_search>);
+  library.impl("_ctc_beam_search_on_host", boxed<ctc_beam_search>);
 }
 
 }  // namespace torchops

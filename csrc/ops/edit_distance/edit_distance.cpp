@@ -24,7 +24,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("edit_distance", TORCH_BOX(&find_distances));
+  library.impl("edit_distance", boxed<find_distances>);
 }
 
 }  // namespace torchops

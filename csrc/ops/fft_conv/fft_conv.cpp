@@ -21,12 +21,14 @@ Tiling checked_spectra(const Tensor& signal, const Tensor& spectra, const tiling
   return tiling;
 }
 
-void cut(const Tensor& spectra, const Tensor& signal, tiling::Numbers grid, int64_t first) {
+void cut(const Tensor& spectra, const Tensor& loudness, const Tensor& signal, tiling::Numbers grid,
+         int64_t first) {
   const Tiling tiling = checked_spectra(signal, spectra, grid, first);
+  tiling::check_loudness(loudness, signal, first + tiling.count);
   if (tiling.count == 0) return;
   dispatch_wide_float(check, "signal", signal.scalar_type(), [&]<class T>() {
-    TORCHOPS_ON_CPU(cut_spectra<T>)(tiling, 2 * spectra.size(1), read<T>(signal),
-                                    write<T>(spectra));
+    TORCHOPS_ON_CPU(cut_spectra<T>)(tiling, 2 * spectra.size(1), read<T>(signal), write<T>(spectra),
+                                    write<T>(loudness));
   });
 }
 
@@ -48,7 +50,10 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def(
       "_paste_tiles(Tensor(a!) signal, Tensor tiles, Tensor? bias, int[] grid, int first, "
       "bool add) -> ()");
-  library.def("_cut_spectra(Tensor(a!) spectra, Tensor signal, int[] grid, int first) -> ()");
+  library.def(
+      "_cut_spectra(Tensor(a!) spectra, Tensor(b!) loudness, Tensor signal, int[] grid, int first) "
+      "-> "
+      "()");
   library.def(
       "_paste_spectra(Tensor(a!) signal, Tensor spectra, Tensor? bias, int[] grid, int first, "
       "bool add) -> ()");
@@ -56,9 +61,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("_cut_spectra", TORCH_BOX(&cut));
-  library.impl("_paste_spectra", TORCH_BOX(&paste));
-  library.impl("_new_empty", TORCH_BOX(&tiling::new_empty));
+  library.impl("_cut_spectra", boxed<cut>);
+  library.impl("_paste_spectra", boxed<paste>);
+  library.impl("_new_empty", boxed<tiling::new_empty>);
 }
 
 }  // namespace torchops

@@ -38,9 +38,11 @@ constexpr bool is_transform_length(int64_t length) {
 // and its spectrum has as many.
 // clang-format off
 TORCHOPS_CPU_KERNELS(
-  // Every element of a tile that stands for no element of the signal is zero.
+  // Every element of a tile that stands for no element of the signal is zero. `loudness` gets
+  // each tile's, at the tile's number: a bound on its root mean square, but no less than a quarter
+  // of its largest |value|. Rounding errors are in proportion to it.
   template <class T> void cut_spectra(const Tiling& tiling, int64_t length, const T* signal,
-                                      T* spectra);
+                                      T* spectra, T* loudness);
   // signal = tiles + bias[channel] (which may be null), or with `add`, signal += the same.
   // Without `add` the tiles must not overlap.
   template <class T> void paste_spectra(const Tiling& tiling, int64_t length, const T* spectra,

@@ -44,6 +44,14 @@ inline void check_bias(const OptionalTensor& bias, const Tensor& signal) {
   check(bias->is_contiguous(), "bias must be contiguous");
 }
 
+// A value for each of the first `count` tiles of a signal.
+inline void check_loudness(const Tensor& loudness, const Tensor& signal, int64_t count) {
+  check_dtype(check, "loudness", loudness, signal.scalar_type());
+  check_same_device(check, "loudness", loudness, signal);
+  check(loudness.is_contiguous() && loudness.numel() >= count, "loudness must be ", count,
+        " adjacent values");
+}
+
 inline Numbers tiles_shape(const Numbers& grid, int64_t count) {
   Numbers shape{count};
   for (size_t field = 0; field < grid.size(); field += 6) shape.push_back(grid[field]);
@@ -81,9 +89,9 @@ inline Tensor new_empty(const Tensor& like, Numbers shape) {
 
 template <class Backend>
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("_cut_tiles", TORCH_BOX(&cut<Backend>));
-  library.impl("_paste_tiles", TORCH_BOX(&paste<Backend>));
-  library.impl("_new_empty", TORCH_BOX(&new_empty));
+  library.impl("_cut_tiles", boxed<cut<Backend>>);
+  library.impl("_paste_tiles", boxed<paste<Backend>>);
+  library.impl("_new_empty", boxed<new_empty>);
 }
 
 }  // namespace torchops::tiling

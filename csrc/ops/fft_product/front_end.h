@@ -236,8 +236,8 @@ void fft_product_into(const Tensor& result, const Tensor& a, const Tensor& b, bo
 
 template <class Backend>
 void implement_product(torch::stable::detail::StableLibrary& library) {
-  library.impl("fft_product", TORCH_BOX(&fft_product<Backend>));
-  library.impl("_fft_product_into", TORCH_BOX(&fft_product_into<Backend>));
+  library.impl("fft_product", boxed<fft_product<Backend>>);
+  library.impl("_fft_product_into", boxed<fft_product_into<Backend>>);
 }
 
 }  // namespace torchops::fft

@@ -70,7 +70,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("_fractional_edges", TORCH_BOX(&make_edges));
+  library.impl("_fractional_edges", boxed<make_edges>);
 }
 
 }  // namespace torchops

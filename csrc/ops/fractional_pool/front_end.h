@@ -109,9 +109,9 @@ Tensor backward(const Tensor& grad, const Tensor& winners, const Tensor& row_edg
 
 template <class Backend>
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("fractional_max_pool2d", TORCH_BOX(&infer<Backend>));
-  library.impl("fractional_max_pool2d_forward", TORCH_BOX(&forward<Backend>));
-  library.impl("fractional_max_pool2d_backward", TORCH_BOX(&backward<Backend>));
+  library.impl("fractional_max_pool2d", boxed<infer<Backend>>);
+  library.impl("fractional_max_pool2d_forward", boxed<forward<Backend>>);
+  library.impl("fractional_max_pool2d_backward", boxed<backward<Backend>>);
 }
 
 }  // namespace torchops::fractional_pool

@@ -36,8 +36,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("gelu", TORCH_BOX(&forward));
-  library.impl("gelu_backward", TORCH_BOX(&backward));
+  library.impl("gelu", boxed<forward>);
+  library.impl("gelu_backward", boxed<backward>);
 }
 
 }  // namespace torchops

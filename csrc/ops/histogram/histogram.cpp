@@ -26,7 +26,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("histogram", TORCH_BOX(&front_end<CpuBackend>));
+  library.impl("histogram", boxed<front_end<CpuBackend>>);
 }
 
 }  // namespace torchops::histogram

@@ -140,8 +140,8 @@ Results backward(const OptionalTensor& grad_spikes, const OptionalTensor& grad_v
 
 template <class Backend>
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("lif", TORCH_BOX(&forward<Backend>));
-  library.impl("lif_backward", TORCH_BOX(&backward<Backend>));
+  library.impl("lif", boxed<forward<Backend>>);
+  library.impl("lif_backward", boxed<backward<Backend>>);
 }
 
 }  // namespace torchops::lif

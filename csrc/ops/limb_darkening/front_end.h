@@ -95,8 +95,8 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& u,
 
 template <class Backend>
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("limb_darkening", TORCH_BOX(&forward<Backend>));
-  library.impl("limb_darkening_backward", TORCH_BOX(&backward<Backend>));
+  library.impl("limb_darkening", boxed<forward<Backend>>);
+  library.impl("limb_darkening_backward", boxed<backward<Backend>>);
 }
 
 }  // namespace torchops::limb_darkening

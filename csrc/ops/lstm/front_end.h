@@ -10,12 +10,12 @@ template <class Backend>
 class LstmFrontEnd {
  public:
   static void implement(torch::stable::detail::StableLibrary& library) {
-    library.impl("lstm", &forward</*Plain=*/true, /*Saving=*/false>);
-    library.impl("lstm_forward", &forward<true, true>);
-    library.impl("lstm_backward", &backward<true>);
-    library.impl("lstm_layer", &forward<false, false>);
-    library.impl("lstm_layer_forward", &forward<false, true>);
-    library.impl("lstm_layer_backward", &backward<false>);
+    library.impl("lstm", guarded<forward</*Plain=*/true, /*Saving=*/false>>);
+    library.impl("lstm_forward", guarded<forward<true, true>>);
+    library.impl("lstm_backward", guarded<backward<true>>);
+    library.impl("lstm_layer", guarded<forward<false, false>>);
+    library.impl("lstm_layer_forward", guarded<forward<false, true>>);
+    library.impl("lstm_layer_backward", guarded<backward<false>>);
   }
 
  private:

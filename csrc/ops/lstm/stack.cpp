@@ -183,7 +183,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("_lstm_stack", TORCH_BOX(&lstm_stack));
+  library.impl("_lstm_stack", boxed<lstm_stack>);
 }
 
 }  // namespace torchops

@@ -103,8 +103,8 @@ std::tuple<Tensor, Tensor> backward(const OptionalTensor& grad_h, const Optional
 
 template <class Backend>
 void implement(torch::stable::detail::StableLibrary& library) {
-  library.impl("lstm_cell", TORCH_BOX(&forward<Backend>));
-  library.impl("lstm_cell_backward", TORCH_BOX(&backward<Backend>));
+  library.impl("lstm_cell", boxed<forward<Backend>>);
+  library.impl("lstm_cell_backward", boxed<backward<Backend>>);
 }
 
 }  // namespace torchops::lstm_cell

@@ -101,9 +101,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("max_pool3d", TORCH_BOX(&forward<false>));
-  library.impl("max_pool3d_forward", TORCH_BOX(&forward<true>));
-  library.impl("max_pool3d_backward", TORCH_BOX(&backward));
+  library.impl("max_pool3d", boxed<forward<false>>);
+  library.impl("max_pool3d_forward", boxed<forward<true>>);
+  library.impl("max_pool3d_backward", boxed<backward>);
 }
 
 }  // namespace torchops

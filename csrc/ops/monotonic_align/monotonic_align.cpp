@@ -25,7 +25,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("monotonic_align", TORCH_BOX(&monotonic_align_front_end<CpuBackend>));
+  library.impl("monotonic_align", boxed<monotonic_align_front_end<CpuBackend>>);
 }
 
 }  // namespace torchops

@@ -69,8 +69,8 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("prelu", TORCH_BOX(&forward));
-  library.impl("prelu_backward", TORCH_BOX(&backward));
+  library.impl("prelu", boxed<forward>);
+  library.impl("prelu_backward", boxed<backward>);
 }
 
 }  // namespace torchops

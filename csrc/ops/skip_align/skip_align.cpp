@@ -24,7 +24,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("skip_align", TORCH_BOX(&front_end<CpuBackend>));
+  library.impl("skip_align", boxed<front_end<CpuBackend>>);
 }
 
 }  // namespace torchops::skip_align

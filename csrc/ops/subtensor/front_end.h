@@ -11,13 +11,13 @@ template <class Backend>
 class SubtensorFrontEnd {
  public:
   static void implement(torch::stable::detail::StableLibrary& library) {
-    library.impl("advanced_subtensor", TORCH_BOX(&take));
-    library.impl("advanced_subtensor_rows", TORCH_BOX(&rows));
-    library.impl("advanced_inc_subtensor", TORCH_BOX(&updated<Update::kAdd>));
-    library.impl("advanced_set_subtensor", TORCH_BOX(&updated<Update::kOverwrite>));
-    library.impl("advanced_set_subtensor_backward", TORCH_BOX(&set_backward));
-    library.impl("advanced_inc_subtensor_", TORCH_BOX(&update<Update::kAdd>));
-    library.impl("advanced_set_subtensor_", TORCH_BOX(&update<Update::kOverwrite>));
+    library.impl("advanced_subtensor", boxed<take>);
+    library.impl("advanced_subtensor_rows", boxed<rows>);
+    library.impl("advanced_inc_subtensor", boxed<updated<Update::kAdd>>);
+    library.impl("advanced_set_subtensor", boxed<updated<Update::kOverwrite>>);
+    library.impl("advanced_set_subtensor_backward", boxed<set_backward>);
+    library.impl("advanced_inc_subtensor_", boxed<update<Update::kAdd>>);
+    library.impl("advanced_set_subtensor_", boxed<update<Update::kOverwrite>>);
   }
 
  protected:

@@ -136,7 +136,7 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
   SubtensorFrontEnd<CpuBackend>::implement(library);
-  library.impl("_advanced_subtensor_gradient", TORCH_BOX(&TakeGradient::run));
+  library.impl("_advanced_subtensor_gradient", boxed<TakeGradient::run>);
 }
 
 }  // namespace torchops

@@ -85,8 +85,6 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
       "int mode, bool adjoint, bool channels_last) -> Tensor");
 }
 
-STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("upsample3d", TORCH_BOX(&upsample3d));
-}
+STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) { library.impl("upsample3d", boxed<upsample3d>); }
 
 }  // namespace torchops

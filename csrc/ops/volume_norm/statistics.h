@@ -7,10 +7,11 @@
 // The last two terms fall away when the statistics are given.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
-#include "ops/volume_norm/volume_norm.h"
+#include "ops/volume_norm/wide_plane.h"
 
 namespace torchops {
 
@@ -60,25 +61,33 @@ class Norm {
   static void measure(const NormSets& sets, const S* x, double* means, double* variances) {
     const PlaneShape& shape = sets.shape;
     std::vector<T> centres(shape.planes());
-    sets.for_each_plane([&](int64_t plane, int64_t channel, int64_t) {
-      const int64_t c = shape.channels_last ? channel : 0;
-      centres[plane] = x[(plane - c) * shape.voxels + c];
-    });
+    for (int64_t plane = 0; plane < shape.planes(); ++plane) {
+      centres[plane] = x[WidePlane(shape, plane).first()];
+    }
     std::vector<PlaneSums> sums(centres.size());
     TORCHOPS_ON_CPU(sum_planes<S>)({shape, x, nullptr, centres.data(), sums.data()});
-    std::fill_n(means, sets.count(), 0);
-    std::fill_n(variances, sets.count(), 0);
-    const double per_voxel = 1.0 / shape.voxels, share = shape.voxels / sets.elements();
+    for (int64_t plane = 0; plane < shape.planes(); ++plane) {
+      if (std::isfinite(sums[plane].second)) continue;
+      sums[plane] = WidePlane(shape, plane).sum<S>(x, nullptr, centres[plane]);
+    }
+    const double per_voxel = 1.0 / shape.voxels;
     const auto mean_of = [&](int64_t plane) {
       return centres[plane] + sums[plane].first * per_voxel;
     };
-    sets.for_each_plane(
-        [&](int64_t plane, int64_t, int64_t set) { means[set] += mean_of(plane) * share; });
+    // A running mean, so that equal planes give exactly their own.
+    std::vector<double> seen(sets.count());
+    std::fill_n(means, sets.count(), 0);
+    sets.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
+      means[set] += (mean_of(plane) - means[set]) / ++seen[set];
+    });
+    std::fill_n(variances, sets.count(), 0);
     sets.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
       const double first = sums[plane].first * per_voxel, apart = mean_of(plane) - means[set];
       const double within = std::max(sums[plane].second * per_voxel - first * first, 0.0);
-      variances[set] += (within + apart * apart) * share;
+      variances[set] += (within + apart * apart) / seen[set];
     });
+    // Infinity would give a scale of 0, and so results that look sound.
+    std::replace(variances, variances + sets.count(), kInfinity<double>, double{NAN});
   }
 
   // (3, planes): y = (x - centre) slope + constant.
@@ -103,6 +112,9 @@ class Norm {
     std::vector<PlaneSums> sums(planes_);
     TORCHOPS_ON_CPU(sum_planes<S>)({sets_.shape, x_, g, centres_.data(), sums.data()});
     sets_.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
+      if (!std::isfinite(sums[plane].second) && std::isfinite(means_[set])) {
+        sums[plane] = WidePlane(sets_.shape, plane).sum(x_, g, centres_[plane]);
+      }
       sums[plane].second += sums[plane].first * centre_less_mean(set);
     });
     return sums;
@@ -127,13 +139,22 @@ class Norm {
     });
     std::vector<T> of_x(planes_), of_g(planes_), constants(planes_);
     sets_.for_each_plane([&](int64_t plane, int64_t channel, int64_t set) {
-      const double r = scales_[set], slope = -r * r * r * shares[set].second;
+      const double r = scales_[set], slope = -r * (r * (r * shares[set].second));
       of_x[plane] = slope;
       of_g[plane] = r * weights_[channel];
       constants[plane] = sums ? slope * centre_less_mean(set) - r * shares[set].first : 0;
     });
     TORCHOPS_ON_CPU(map_planes<S>)({sets_.shape, sums ? x_ : nullptr, g, centres_.data(),
                                     of_x.data(), of_g.data(), constants.data(), dx});
+    // A huge spread takes the factor of x, which has r twice, out of range before the result.
+    sets_.for_each_plane([&](int64_t plane, int64_t channel, int64_t set) {
+      if (shares[set].second == 0 || !(std::abs(of_x[plane]) < std::numeric_limits<T>::min()))
+        return;
+      const double r = scales_[set], mean = means_[set], weight = weights_[channel];
+      WidePlane(sets_.shape, plane).map(x_, g, dx, [&, share = shares[set]](double x, double grad) {
+        return r * (weight * grad - share.first - r * (x - mean) * (r * share.second));
+      });
+    });
   }
 
  private:

@@ -219,9 +219,9 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
-  library.impl("volume_norm", TORCH_BOX(&forward));
-  library.impl("volume_norm_backward", TORCH_BOX(&backward));
-  library.impl("volume_norm_factors", TORCH_BOX(&factors));
+  library.impl("volume_norm", boxed<forward>);
+  library.impl("volume_norm_backward", boxed<backward>);
+  library.impl("volume_norm_factors", boxed<factors>);
 }
 
 }  // namespace torchops

@@ -16,7 +16,6 @@ from torchops.ops.fft_conv.functions import (
     check_like,
     checked_problem,
     conv,
-    direct,
     error,
     without_fft,
 )
@@ -62,8 +61,6 @@ def padding_ends(
 
 def _real_route(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Route:
     problem, method = checked_problem(input, weight, bias, *options), options[5]
-    if method == "direct":
-        return partial(direct, options)
     training = weight.requires_grad and torch.is_grad_enabled()
     if not _has_fixed_sizes(input, weight):
         # Planning would fix the sizes. This room is enough unless the weight's spectra dwarf the
@@ -75,8 +72,8 @@ def _real_route(input: Tensor, weight: Tensor, bias: Tensor | None, *options: An
     elif (chosen := plan(problem, method, training)) is None:
         return without_fft(problem, input, options)
     else:
-        rooms = chosen.input_spectra, chosen.weight_spectra
-        if not problem.on_gpu and rooms[0] > _MOST_KEPT_REALS:
+        rooms = chosen.reals_in(chosen.input_tiles), chosen.reals_in(chosen.weight_tiles)
+        if not problem.on_gpu and 2 * chosen.frequencies * chosen.input_tiles > _MOST_KEPT_REALS:
             rooms = 0, rooms[1]
     # Each operand's spectra serve the other's gradient.
     rooms = rooms[0] if training else 0, rooms[1] if input.requires_grad else 0
@@ -156,9 +153,8 @@ def fft_conv(
             every position where the kernel meets the input; or "causal", for those that end in it.
         dilation: a number, or one per axis.
         groups: how many independent sets the channels form.
-        method: "fft"; "direct", which is PyTorch's convolution; or "auto" for the cheapest of
-            those and `conv3d`'s kernels. By FFT a NaN, or the rounding error of a huge
-            value, spreads over its whole tile.
+        method: "fft"; "direct", for plain sums; or "auto" for the cheaper. On a GPU "auto" is
+            "direct".
     """
     signature = _signature(input, weight, bias, (stride, padding, dilation, groups, method))
     if signature and (known := _routes.get(signature)):

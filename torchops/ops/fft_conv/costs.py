@@ -44,10 +44,8 @@ BLOCKED_CALL_NS, BLOCKED_MULTIPLICATION_NS, GRADIENT_OUTPUT_TAP_NS = 130_000, 0.
 BLOCKED_TAP_NS = {"inference": 0.05, "training": 0.6}
 REORDER_NS = {"inference": 0.17, "training": 0.25}  # per element
 
-# On a GPU, from an H100's rates. The first of each line is for the launches.
-GPU_FFT_CALL_NS, GPU_CROSSING_NS, GPU_MULTIPLICATION_NS = 200_000, 0.004, 1e-4
-CUDNN_CALL_NS, CUDNN_DENSE_NS, CUDNN_DEPTHWISE_NS = 40_000, 2e-5, 6e-4  # per multiplication
-CUDNN_BLOCK_INPUTS, CUDNN_BLOCK_OUTPUTS = 8, 64
+# To choose the tiles on a GPU, from an H100's rates.
+GPU_CROSSING_NS, GPU_MULTIPLICATION_NS = 0.004, 1e-4
 
 
 def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
@@ -57,7 +55,7 @@ def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
         # A tile crosses memory to be cut, once per axis to be transformed, and to be multiplied.
         per_element = (signals + pairs) * (3 + len(sizes)) * GPU_CROSSING_NS
         per_element += 2 * rows * pairs * GPU_MULTIPLICATION_NS
-        return GPU_FFT_CALL_NS + (1 + is_double) * problem.groups * math.prod(sizes) * per_element
+        return (1 + is_double) * problem.groups * math.prod(sizes) * per_element
     length = 2 * problem.frequencies(sizes)
     weight_lines = math.prod(axis.kernel for axis in problem.axes[:-1])
     octaves = math.log2(length)
@@ -85,16 +83,6 @@ def natively(problem: Problem, training: bool) -> float:
     return sum(count * rate for count, rate in zip(counts, rates, strict=True))
 
 
-def _by_cudnn(problem: Problem) -> float:
-    """Its tensor cores take channels in blocks, and depthwise layers run without them."""
-    batch, groups, inputs, outputs, axes, dtype, _ = problem
-    taps = batch * groups * math.prod(axis.outputs * axis.kernel for axis in axes)
-    if groups > 1 and inputs == 1:
-        return CUDNN_CALL_NS + taps * outputs * CUDNN_DEPTHWISE_NS
-    pairs = max(inputs, CUDNN_BLOCK_INPUTS) * max(outputs, CUDNN_BLOCK_OUTPUTS)
-    return CUDNN_CALL_NS + taps * pairs * CUDNN_DENSE_NS * dtype.itemsize / 4
-
-
 def is_unfolded(problem: Problem) -> bool:
     """Whether PyTorch on a CPU does without oneDNN, and so without its set-up."""
     batch, groups, inputs, _, axes, dtype, _ = problem
@@ -107,8 +95,6 @@ def is_unfolded(problem: Problem) -> bool:
 def directly(problem: Problem, training: bool) -> float:
     """PyTorch's time per multiplication spans a factor of 500, by the route it takes. Its weight
     gradient falls off the fast routes sooner than its forward pass does."""
-    if problem.on_gpu:
-        return _by_cudnn(problem)
     batch, groups, inputs, outputs, axes, dtype, _ = problem
     lengths, kernel = [axis.length for axis in axes], [axis.kernel for axis in axes]
     read = batch * groups * math.prod(lengths)

@@ -4,6 +4,7 @@ It is one opaque op, planned when it runs, so a compiled graph serves every size
 in Python, round native transforms and products. On a GPU the transforms are ``torch.fft``'s.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Literal, get_args
@@ -20,7 +21,7 @@ from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.private import run_kernel
 from torchops.ops.fft_conv import native
 from torchops.ops.fft_conv.overlap_save import OverlapSave, Store
-from torchops.ops.fft_conv.planning import Plan, plan, suits_native
+from torchops.ops.fft_conv.planning import Plan, is_unsafe_in_pytorch, plan, suits_native
 from torchops.ops.fft_conv.problem import Axis, Problem
 from torchops.ops.fft_conv.transforms import new_empty
 from torchops.ops.fft_product import bilinear_tangent
@@ -30,6 +31,10 @@ Route = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # takes input, weight
 METHODS = get_args(Method)
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
+_LONGEST_AXIS = 2**48
+# A transform's relative error, and the share of a weight's largest gradient that may be error.
+_ROUNDING = {torch.float32: 2.0**-22, torch.float64: 2.0**-51}
+_MOST_NOISE = {torch.float32: 1e-4, torch.float64: 1e-10}
 
 # `training` tells method "auto" to count the cost of the weight's gradient.
 # The first `input_room` reals of `saved` are for the input's spectra and the next `weight_room` for
@@ -86,6 +91,9 @@ def checked_problem(input: Tensor, weight: Tensor, bias: Tensor | None, *options
             raise error(f"stride and dilation must be positive, got {options[0]} and {options[3]}")
         if axis.before < 0 or axis.after < 0:
             raise error(f"padding must not be negative, got {options[1]}")
+        for name, size in zip(("stride", "padding", "padding", "dilation"), axis[2:], strict=True):
+            if isinstance(size, int) and size >= _LONGEST_AXIS:
+                raise error(f"{name} is too large: it must be under 2^48, got {size}")
         if axis.kernel < 1 or axis.length < 1:
             raise error(f"input and kernel must not be empty, got {shape[2:]} and {kernel[2:]}")
         if axis.reach > axis.before + axis.length + axis.after:
@@ -117,7 +125,8 @@ def direct(options: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor |
 
 
 def _is_native(problem: Problem, input: Tensor, options: Sequence[Any]) -> bool:
-    return options[5] == "auto" and input.is_cpu and suits_native(problem)
+    allowed = options[5] == "auto" or is_unsafe_in_pytorch(problem)
+    return allowed and input.is_cpu and suits_native(problem)
 
 
 def without_fft(problem: Problem, input: Tensor, options: Sequence[Any]) -> Route:
@@ -148,13 +157,14 @@ def _wide(dtype: torch.dtype) -> torch.dtype:
 def _engine(
     problem: Problem, chosen: Plan, saved: Tensor | None, rooms: Sequence[int], filled: bool
 ) -> OverlapSave:
-    def store(start: int, room: int, need: int) -> Store | None:
+    def store(start: int, room: int, tiles: int) -> Store | None:
+        need = chosen.reals_in(tiles)
         if saved is None or room < need or len(saved) < start + need:
             return None
-        return Store(saved[start : start + need], filled)
+        return Store(saved[start : start + need], tiles, chosen.frequencies, filled)
 
-    inputs = store(0, rooms[0], chosen.input_spectra)
-    return OverlapSave(problem, chosen, inputs, store(rooms[0], rooms[1], chosen.weight_spectra))
+    inputs = store(0, rooms[0], chosen.input_tiles)
+    return OverlapSave(problem, chosen, inputs, store(rooms[0], rooms[1], chosen.weight_tiles))
 
 
 def _convolve(
@@ -186,8 +196,30 @@ def _gradients(
     wide = _wide(input.dtype)
     saved = None if saved is None else saved.contiguous()
     engine = _engine(problem, chosen, saved, options[7:], filled=True)
-    grads = engine.backward(grad.to(wide), input.to(wide), weight.to(wide), *wanted)
-    return tuple(found.to(input.dtype) for found in grads)
+    operands = grad.to(wide), input.to(wide), weight.to(wide)
+    of_input, of_weight = engine.backward(*operands, *wanted)
+    if _is_drowned(engine, wide, wide):
+        of_weight = _weight_gradient_in_float64(problem, chosen, *operands, *options)
+    return of_input.to(input.dtype), of_weight.to(input.dtype)
+
+
+def _is_drowned(engine: OverlapSave, arithmetic: torch.dtype, result: torch.dtype) -> bool:
+    """Whether huge values that no tap joins have left too much of their rounding in the weight's
+    gradient, as when a masked loss hides a no-data value."""
+    noise = engine.cancellation * math.sqrt(engine.plan.frequencies) * _ROUNDING[arithmetic]
+    return noise > _MOST_NOISE[result]
+
+
+def _weight_gradient_in_float64(
+    problem: Problem, chosen: Plan, grad: Tensor, input: Tensor, weight: Tensor, *options: Any
+) -> Tensor:
+    """Or directly, where even that is not enough."""
+    if grad.dtype != torch.float64:
+        engine = OverlapSave(problem, chosen, None, None)
+        found = engine.backward(grad.double(), input.double(), weight.double(), False, True)[1]
+        if not _is_drowned(engine, torch.float64, grad.dtype):
+            return found
+    return native.backward(grad, input, weight, (False, True), *options)[1]
 
 
 _library.impl("fft_conv", lambda *args: _convolve(None, *args), "CompositeExplicitAutograd")

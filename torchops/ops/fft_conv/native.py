@@ -27,7 +27,7 @@ def layer_of(options: Sequence[Any], dtype: torch.dtype) -> tuple[Any, ...]:
     stride, before, after, dilation, groups = options[:5]
     ones, zeros = [1] * (3 - len(stride)), [0] * (3 - len(stride))
     padding = [*zeros, *before, *zeros, *after]
-    algorithm = _AUTO if dtype.itemsize == 2 else _DIRECT
+    algorithm = _AUTO if dtype.itemsize == 2 and options[5] == "auto" else _DIRECT
     return [*ones, *stride], padding, [*ones, *dilation], groups, algorithm
 
 

@@ -38,9 +38,12 @@ class Plan:
     input_grid: list[int]
     weight_grid: list[int]
     output_grid: list[int]
-    # Reals in all the spectra.
-    input_spectra: int
-    weight_spectra: int
+    input_tiles: int
+    weight_tiles: int
+
+    def reals_in(self, tiles: int) -> int:
+        """Their spectra and their loudness, as whole complex numbers."""
+        return 2 * self.frequencies * tiles + tiles + tiles % 2
 
 
 @lru_cache(maxsize=64)
@@ -93,8 +96,8 @@ def _plan_with_sizes(problem: Problem, sizes: Sequence[int]) -> Plan:
         input_grid=input_grid,
         weight_grid=weight_grid,
         output_grid=output_grid,
-        input_spectra=2 * frequencies * problem.groups * rows * problem.inputs,
-        weight_spectra=2 * frequencies * problem.groups * pairs,
+        input_tiles=problem.groups * rows * problem.inputs,
+        weight_tiles=problem.groups * pairs,
     )
 
 
@@ -110,7 +113,7 @@ def _cheapest_sizes(problem: Problem) -> list[int]:
     return sizes
 
 
-def _is_unsafe_in_pytorch(problem: Problem) -> bool:
+def is_unsafe_in_pytorch(problem: Problem) -> bool:
     """oneDNN gives some such layers a wrong weight gradient, with no error: in bfloat16 where
     padding is much of an axis, and with one tap and a stride on few channels."""
     has_one_tap = all(axis.kernel == 1 for axis in problem.axes)
@@ -123,7 +126,7 @@ def suits_native(problem: Problem) -> bool:
     batch, groups, inputs, outputs, axes, dtype, on_gpu = problem
     if on_gpu or 0 in (batch, inputs, outputs):
         return False
-    if _is_unsafe_in_pytorch(problem):
+    if is_unsafe_in_pytorch(problem):
         return True
     unfolded = costs.is_unfolded(problem)
     if unfolded and costs.directly(problem, training=True) < LEAST_NATIVE_NS:
@@ -149,6 +152,8 @@ def plan(problem: Problem, method: str, training: bool) -> Plan | None:
     """None stands for a direct convolution, which also takes every empty problem. `training` says
     whether the weight's gradient will be wanted."""
     if method == "direct" or 0 in (problem.batch, problem.inputs, problem.outputs):
+        return None
+    if method == "auto" and problem.on_gpu:  # where a tile's outliers would spoil all of it
         return None
     best = _plan_with_sizes(problem, _cheapest_sizes(problem))
     cost = best.cost if training else costs.FFT_INFERENCE_SHARE * best.cost

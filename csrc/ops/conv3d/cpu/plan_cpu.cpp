@@ -1,7 +1,8 @@
 // Picks the algorithm with the fewest estimated cycles, and runs it. A plan decides the bits of the
-// result, so it depends on the geometry and the instruction set: never on threads, and on memory
-// formats only between kernels that give the same bits.
+// result, so it depends on the geometry, the instruction set and whether a filter counts: never on
+// threads, and on memory formats only between kernels that give the same bits.
 #include "cpu/uneven_tasks.h"
+#include "ops/conv3d/cpu/counting.h"
 #include "ops/conv3d/cpu/direct/channel_sums.h"
 #include "ops/conv3d/cpu/direct/planar.h"
 #include "ops/conv3d/cpu/direct/planar_weight.h"
@@ -177,6 +178,21 @@ Conv3dPlan skipping_weight(const Conv3d& conv) {
   return {.kernel = Conv3dKernel::kSkipping, .cycles = cycles};
 }
 
+// The adjoint pads the target, so an inf or a NaN of the source meets zeros at taps that never read
+// it. Such a group is computed again the plain way.
+template <class T>
+void run_adjoint_weight(const Conv3d& conv, int64_t threads) {
+  direct_weight::run<T>(conv.adjoint(), Lanes::kTargets, threads);
+  const int64_t targets = conv.targets(), each = conv.taps() * targets;
+  std::vector<T> result(conv.sources() * each);
+  for (int64_t group = 0; group < conv.groups; ++group) {
+    read_box<T>(conv.weight_of(group), {{}, conv.weight.size},
+                {result.data(), targets, dense_pitch(conv.weight.size, targets), each});
+    if (std::ranges::all_of(result, [](T value) { return std::isfinite(value); })) continue;
+    direct_weight::run<T>(conv.group(group), Lanes::kTargets, threads);
+  }
+}
+
 // For a kernel that knows no groups. Threads take whole groups where those share out evenly.
 void run_each_group(void (*kernel)(const Conv3d&, int64_t), const Conv3d& conv, int64_t threads) {
   const bool is_even = conv.groups % threads == 0 || conv.groups >= kTasksPerThread * threads;
@@ -204,8 +220,11 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
   }
   Conv3dPlan best = best_direct<T>(conv, result);
   if (algorithm == kAuto && best.cycles > kWinogradSetupCycles) {
-    if (conv.suits_winograd() && conv.taps() > 1)
-      best = cheaper(best, best_winograd<T>(conv, result));
+    if (conv.suits_winograd() && conv.taps() > 1) {
+      const Conv3dPlan winograd = best_winograd<T>(conv, result);
+      if (winograd.cycles < best.cycles && !(of_target && has_counting_filter(conv)))
+        best = winograd;
+    }
     if (of_target || conv.whole_kernel) {
       const auto cycles = of_target ? unfolded_target::cycles<T> : unfolded_weight::cycles<T>;
       best =
@@ -249,7 +268,7 @@ void run_conv3d(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan)
     case Conv3dKernel::kDirect:
       if (of_target) return direct_target::run<T>(conv, plan.lanes, threads);
       if (plan.lanes != Lanes::kSources) return direct_weight::run<T>(conv, plan.lanes, threads);
-      return direct_weight::run<T>(conv.adjoint(), Lanes::kTargets, threads);
+      return run_adjoint_weight<T>(conv, threads);
   }
 }
 

@@ -44,7 +44,7 @@ struct CudaBackend {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) {
-  library.impl("ctc_align", TORCH_BOX(&ctc_align_front_end<CudaBackend>));
+  library.impl("ctc_align", boxed<ctc_align_front_end<CudaBackend>>);
 }
 
 }  // namespace torchops::cuda

@@ -50,8 +50,8 @@ Decoded ctc_beam_search(const Tensor& log_probs, const OptionalTensor& input_len
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) {
-  library.impl("ctc_greedy_decode", TORCH_BOX(&ctc_greedy_decode));
-  library.impl("ctc_beam_search", TORCH_BOX(&ctc_beam_search));
+  library.impl("ctc_greedy_decode", boxed<ctc_greedy_decode>);
+  library.impl("ctc_beam_search", boxed<ctc_beam_search>);
 }
 
 }  // namespace torchops::cuda

@@ -40,7 +40,7 @@ Tensor find_distances(const Tensor& hypotheses, const Tensor& references,
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) {
-  library.impl("edit_distance", TORCH_BOX(&find_distances));
+  library.impl("edit_distance", boxed<find_distances>);
 }
 
 }  // namespace torchops::cuda

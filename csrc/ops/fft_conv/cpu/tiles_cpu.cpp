@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <cmath>
 
+#include "cpu/magnitude.h"
 #include "ops/fft_conv/cpu/transform.h"
 #include "ops/fft_conv/fft_conv.h"
 
@@ -46,10 +48,49 @@ struct Overlap {
   }
 };
 
+// Of the magnitudes in a tile, by lane.
+template <class T>
+struct Loudness {
+  IntVec<T> peaks{};
+  Vec<T> sums{};
+
+  TORCHOPS_INLINE void add(Vec<T> values) {
+    const IntVec<T> sizes = magnitudes(values);
+    peaks = max(peaks, sizes), sums += (Vec<T>)sizes;
+  }
+
+  // The mean square is at most the mean times the peak.
+  T of(int64_t length) const {
+    const T peak = std::bit_cast<T>(max_lanes(peaks));
+    if (!(0 < peak && peak < kInfinity<T>)) return peak;
+    const T mean = std::min(sum_lanes(sums) / length / peak, T{1});
+    return std::max(peak * std::max(std::sqrt(mean), T{0.25}),
+                    std::numeric_limits<T>::denorm_min());
+  }
+};
+
+template <class T>
+TORCHOPS_INLINE void cut_row(const T* source, int64_t source_stride, int64_t count, T* target,
+                             int64_t target_stride, Loudness<T>& loudness) {
+  if (source_stride != 1 || target_stride != 1 || count < kLanes<T>) {
+    for (int64_t j = 0; j < count; ++j) {
+      loudness.add(Vec<T>{target[j * target_stride] = source[j * source_stride]});
+    }
+    return;
+  }
+  const auto move = [&](int64_t j) {
+    const Vec<T> values = load(source + j);
+    store(target + j, values);
+    return values;
+  };
+  for (int64_t j = 0; j < count - kLanes<T>; j += kLanes<T>) loudness.add(move(j));
+  loudness.add(move(count - kLanes<T>));  // which steps back to be a whole vector
+}
+
 // target = or += source + bias
 template <class T>
-TORCHOPS_INLINE void move_row(const T* source, int64_t source_stride, int64_t count, T bias,
-                              bool add, T* target, int64_t target_stride) {
+TORCHOPS_INLINE void paste_row(const T* source, int64_t source_stride, int64_t count, T bias,
+                               bool add, T* target, int64_t target_stride) {
   int64_t j = 0;
   if (source_stride == 1 && target_stride == 1) {
     for (; j + kLanes<T> <= count; j += kLanes<T>) {
@@ -63,15 +104,18 @@ TORCHOPS_INLINE void move_row(const T* source, int64_t source_stride, int64_t co
   }
 }
 
+// Returns its loudness.
 template <class T>
-void cut_tile(const Tiling& tiling, const Overlap& box, const T* signal, int64_t length, T* tile) {
+T cut_tile(const Tiling& tiling, const Overlap& box, const T* signal, int64_t length, T* tile) {
   const bool is_one_run = box.counts[0] * box.counts[1] == 1 && box.tile_strides[2] == 1;
   std::fill(tile, tile + (is_one_run ? box.in_tile : length), T{});
   if (is_one_run) std::fill(tile + box.in_tile + box.counts[2], tile + length, T{});
+  Loudness<T> loudness;
   box.for_each_row(tiling, [&](int64_t in_tile, int64_t in_signal) {
-    move_row(signal + in_signal, tiling.axes[2].stride, box.counts[2], T{}, false, tile + in_tile,
-             box.tile_strides[2]);
+    cut_row(signal + in_signal, tiling.axes[2].stride, box.counts[2], tile + in_tile,
+            box.tile_strides[2], loudness);
   });
+  return loudness.of(length);
 }
 
 template <class T>
@@ -79,8 +123,8 @@ void paste_tile(const Tiling& tiling, const Overlap& box, const T* tile, const T
                 T* signal) {
   const T shift = bias ? bias[box.channel] : 0;
   box.for_each_row(tiling, [&](int64_t in_tile, int64_t in_signal) {
-    move_row(tile + in_tile, box.tile_strides[2], box.counts[2], shift, add, signal + in_signal,
-             tiling.axes[2].stride);
+    paste_row(tile + in_tile, box.tile_strides[2], box.counts[2], shift, add, signal + in_signal,
+              tiling.axes[2].stride);
   });
 }
 
@@ -96,10 +140,10 @@ void for_each_tile(const Tiling& tiling, int64_t length, Body body) {
 }  // namespace
 
 template <class T>
-void cut_spectra(const Tiling& tiling, int64_t length, const T* signal, T* spectra) {
+void cut_spectra(const Tiling& tiling, int64_t length, const T* signal, T* spectra, T* loudness) {
   const auto transform = Transform<T>::of(length);
   for_each_tile<T>(tiling, length, [&](int64_t index, T* tile) {
-    cut_tile(tiling, {tiling, index}, signal, length, tile);
+    loudness[tiling.first + index] = cut_tile(tiling, {tiling, index}, signal, length, tile);
     transform->forward(tile, spectra + index * length);
   });
 }
@@ -108,24 +152,38 @@ template <class T>
 void paste_spectra(const Tiling& tiling, int64_t length, const T* spectra, const T* bias, bool add,
                    T* signal) {
   const auto transform = Transform<T>::of(length);
-  const cpu::Buffer<T> waiting(add ? tiling.count * length : 0);
-  for_each_tile<T>(tiling, length, [&](int64_t index, T* tile) {
-    transform->inverse(spectra + index * length, add ? &waiting[index * length] : tile);
-    if (!add) paste_tile(tiling, {tiling, index}, tile, bias, false, signal);
-  });
-  if (!add) return;
+  if (!add) {
+    return for_each_tile<T>(tiling, length, [&](int64_t index, T* tile) {
+      transform->inverse(spectra + index * length, tile);
+      paste_tile(tiling, {tiling, index}, tile, bias, false, signal);
+    });
+  }
   // Tiles that add may overlap, so all those of one channel go to one thread, in order.
   const int64_t channels = std::min(tiling.channels, tiling.count);
   const int64_t threads = cpu::threads_for(tiling.count * length, 4 * kGrain);
-  cpu::parallel_tasks(channels, threads, [&](int64_t first) {
-    for (int64_t index = first; index < tiling.count; index += channels) {
-      paste_tile(tiling, {tiling, index}, &waiting[index * length], bias, true, signal);
+  // With too few channels to share out, the transforms are shared first, and wait in memory.
+  const bool waits = channels % threads != 0 && channels < 8 * threads;
+  const cpu::Buffer<T> waiting(waits ? tiling.count * length : 0);
+  cpu::parallel_for(waits ? tiling.count : 0, ceil_div(kGrain, length),
+                    [&](int64_t begin, int64_t end) {
+                      for (int64_t index = begin; index < end; ++index) {
+                        transform->inverse(spectra + index * length, &waiting[index * length]);
+                      }
+                    });
+  cpu::parallel_for(channels, ceil_div(channels, threads), [&](int64_t begin, int64_t end) {
+    const cpu::Buffer<T> own(waits ? 0 : length);
+    for (int64_t row = 0; row < tiling.count; row += channels) {
+      for (int64_t index = row + begin; index < std::min(row + end, tiling.count); ++index) {
+        if (!waits) transform->inverse(spectra + index * length, own.data());
+        const T* const tile = waits ? &waiting[index * length] : own.data();
+        paste_tile(tiling, {tiling, index}, tile, bias, true, signal);
+      }
     }
   });
 }
 
-#define TORCHOPS_INSTANTIATE(T)                                    \
-  template void cut_spectra(const Tiling&, int64_t, const T*, T*); \
+#define TORCHOPS_INSTANTIATE(T)                                        \
+  template void cut_spectra(const Tiling&, int64_t, const T*, T*, T*); \
   template void paste_spectra(const Tiling&, int64_t, const T*, const T*, bool, T*);
 TORCHOPS_INSTANTIATE(float)
 TORCHOPS_INSTANTIATE(double)

@@ -27,7 +27,7 @@ struct CudaBackend {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) {
-  library.impl("histogram", TORCH_BOX(&front_end<CudaBackend>));
+  library.impl("histogram", boxed<front_end<CudaBackend>>);
 }
 
 }  // namespace torchops::histogram

@@ -36,7 +36,7 @@ struct CudaBackend {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) {
-  library.impl("monotonic_align", TORCH_BOX(&monotonic_align_front_end<CudaBackend>));
+  library.impl("monotonic_align", boxed<monotonic_align_front_end<CudaBackend>>);
 }
 
 }  // namespace torchops::cuda

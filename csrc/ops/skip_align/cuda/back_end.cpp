@@ -29,7 +29,7 @@ struct CudaBackend {
 }  // namespace
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CUDA, library) {
-  library.impl("skip_align", TORCH_BOX(&front_end<CudaBackend>));
+  library.impl("skip_align", boxed<front_end<CudaBackend>>);
 }
 
 }  // namespace torchops::skip_align

@@ -73,7 +73,7 @@ TORCHOPS_INLINE void add_column(const S* x, const S* w, int64_t rows, int64_t wi
   store(values[0], sums.first), store(values[1], sums.second);
   store(values[2], mean), store(values[3], centre);
   for (int lane = 0; lane < kLanes<T>; ++lane) {
-    const double e = lane < lanes ? double{values[2][lane]} - values[3][lane] : 0;
+    const double e = lane < lanes && !w ? double{values[2][lane]} - values[3][lane] : 0;
     add_moved(values[0][lane], values[1][lane], rows, e, firsts[lane], seconds[lane]);
   }
 }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "cpu/magnitude.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "ops/conv3d/cpu/costs.h"
@@ -163,31 +164,25 @@ class Nest {
     return {item, box};
   }
 
-  // Whether test(values, count) holds for every row of the staged voxels of a part.
-  template <class Test>
-  bool holds(Test test, const TileBlock& part) const {
-    const Triple size = extent(part);
-    for (int64_t i = 0; i < part.count[0]; ++i) {
-      for (int64_t d = 0; d < size[0]; ++d) {
-        const T* row = slice(0, d) + corner(part.layer(i));
-        for (int64_t h = 0; h < size[1]; ++h, row += row_pitch()) {
-          if (!test(row, size[2] * width_)) return false;
-        }
+  // Of the staged voxels of some layers.
+  Magnitude<T> peak(cpu::Range layers) const {
+    IntVec<T> peaks{};
+    for (int64_t d = 0; d < voxels_[0]; ++d) {
+      const T* const first = slice(0, d) + layers.begin * layer_pitch();
+      peaks = max(peaks, lane_peaks(first, layers.size() * layer_pitch()));
+    }
+    return max_lanes(peaks);
+  }
+  Magnitude<T> peak() const { return peak({0, block_.count[0]}); }
+
+  bool is_zero(const TileBlock& tile) const {
+    for (int64_t d = 0; d < span_[0]; ++d) {
+      const T* row = slice(0, d) + corner(tile);
+      for (int64_t h = 0; h < span_[1]; ++h, row += row_pitch()) {
+        if (any(magnitudes(load(row))) || any(lane_peaks(row, span_[2] * width_))) return false;
       }
     }
     return true;
-  }
-
-  // Whether it holds for the vector of channels from `first` on, in the first `size` voxels of a
-  // tile.
-  template <class Test>
-  bool holds(Test test, const TileBlock& tile, const Triple& size, int64_t first) const {
-    bool all = true;
-    for_each_index(size, [&](const Triple& i) {
-      all &= test(slice(0, i[0]) + corner(tile) + i[1] * row_pitch() + i[2] * width_ + first,
-                  kLanes<T>);
-    });
-    return all;
   }
 
   // Fills level `axis` from slice `parent` of the level above.

@@ -1,10 +1,8 @@
 // At each point, target (tiles x channels) = source (tiles x channels) weights (channels x
 // channels).
 //
-// The transforms mix the voxels of a tile, which must not show where the result is exact. Tiles of
-// zeros are skipped, and outputs that see only zeros are set to the bias. An inf, a NaN or an
-// overflow survives every sum and product, so it shows in the outputs of its tile, and the direct
-// algorithm computes those again.
+// The transforms mix the voxels of a tile, which must not show in outputs that do not see them: see
+// quiet_fields.h. Tiles of zeros are skipped.
 //
 // No bit depends on how tiles form blocks and channels form shares, so the threads decide both.
 #pragma once
@@ -13,8 +11,9 @@
 
 #include "ops/conv3d/cpu/direct/target.h"
 #include "ops/conv3d/cpu/tasks.h"
-#include "ops/conv3d/cpu/winograd/empty_fields.h"
+#include "ops/conv3d/cpu/winograd/direct_sums.h"
 #include "ops/conv3d/cpu/winograd/nest.h"
+#include "ops/conv3d/cpu/winograd/quiet_fields.h"
 
 namespace torchops::TORCHOPS_TARGET::winograd_target {
 
@@ -106,10 +105,10 @@ struct Schedule {
 template <class T>
 class WeightPacker {
  public:
-  // Clears `finite` on meeting an inf or a NaN.
-  WeightPacker(const Schedule<T>& schedule, std::atomic<bool>& finite)
+  // Clears `moderate` on meeting a weight that is huge or not finite.
+  WeightPacker(const Schedule<T>& schedule, std::atomic<bool>& moderate)
       : schedule_(schedule),
-        finite_(finite),
+        moderate_(moderate),
         chunks_(ceil_div(schedule.conv.sources(), kPackedSources)),
         pitch_(staggered<T>(kPackedSources * schedule.panels[0].size())) {}
 
@@ -131,7 +130,8 @@ class WeightPacker {
       read_box<T>(weights, {{}, weights.size},
                   {from, panel.size(), dense_pitch(weights.size, pitch_), panel.size()});
       for (int64_t tap = 0; tap < s.conv.taps(); ++tap) {
-        if (!all_finite(from + tap * pitch_, sources * panel.size())) finite_ = false;
+        if (peak_of(from + tap * pitch_, sources * panel.size()) > kLargestWeight<T>)
+          moderate_ = false;
         lookahead.advance(1);
       }
       T* const result = packed + (share - first_share) * s.ready_size() +
@@ -163,22 +163,9 @@ class WeightPacker {
   }
 
   const Schedule<T>& schedule_;
-  std::atomic<bool>& finite_;
+  std::atomic<bool>& moderate_;
   int64_t chunks_, pitch_;
 };
-
-// The convolution that gives one box of some channels of one item's target.
-inline Conv3d cropped(Conv3d conv, int64_t item, const Box& box, cpu::Range channels) {
-  conv.source = conv.source.items(item, 1);
-  conv.target = conv.target.items(item, 1);
-  for (Volume* volume : {&conv.target, &conv.weight, &conv.bias}) {
-    *volume = volume->channel_range(channels.begin, channels.size());
-  }
-  conv.target.offset += dot(box.first, conv.target.strides);
-  conv.target.size = box.size;
-  for (int axis = 0; axis < 3; ++axis) conv.padding[axis] -= box.first[axis];
-  return conv;
-}
 
 template <class T>
 class Worker {
@@ -188,7 +175,8 @@ class Worker {
         packer_(packer),
         source_(schedule.tiling, true, schedule.source_width),
         target_(schedule.tiling, false, schedule.targets.width),
-        empty_fields_(schedule.conv, source_, target_),
+        quiet_(schedule.conv, schedule.tiling, source_, target_),
+        direct_sums_(schedule.targets.width, schedule.panels),
         shared_weights_(shared_weights),
         own_weights_(schedule.shared ? 0 : schedule.ready_size()),
         bias_(schedule.targets.width),
@@ -213,20 +201,21 @@ class Worker {
     source_.select(block);
     target_.select(block);
     source_.stage(part_.source, part_.padding, read_box<T>);
-    empty_fields_.find();
+    quiet_.find();
+    direct_sums_.compute(part_, source_.layer(0), quiet_.direct().in_source, bias_.data());
     choose_tiles();
     if (!source_rows_.empty()) {
       descend(0, 0, s_.shared ? shared_weights_ + share * s_.ready_size() : own_weights_.data());
     }
-    empty_fields_.fill(bias_.data());
+    set_quiet_outputs();
     target_.stage(part_.target, {}, write_box<T>);
-    for (int64_t layer = 0; layer < block.count[0]; ++layer) repair(target_.whole().layer(layer));
   }
 
  private:
   void take_share(int64_t share) {
     share_ = share;
     part_ = s_.part(share);
+    direct_sums_.forget_weights();
     if (part_.bias.data) {
       read_box<T>(part_.bias, {{}, {1, 1, 1}}, {bias_.data(), s_.targets.width, {}});
     }
@@ -234,24 +223,22 @@ class Worker {
       packer_.pack({share * packer_.parts(), (share + 1) * packer_.parts()}, share,
                    own_weights_.data());
     }
-    // No product writes the panels that a narrow share lacks, and they must be finite.
+    // No product writes the panels that a narrow share lacks, and stale denormals would be slow.
     std::fill_n(target_.slice(2, 0), s_.tiling.points[2] * target_.levels[2].pitch, T{});
   }
 
-  // The transforms take the window round the tiles that are not all zero, and the products take
-  // just those tiles. The outputs of the others are all empty fields.
+  // The transforms take the window round the tiles that have an output to give, and the products
+  // take just those tiles.
   void choose_tiles() {
-    const auto occupied = [&](const TileBlock& tile) {
-      return !(empty_fields_.found() && source_.holds(all_zero, tile));
-    };
-    const TileBlock window = source_.whole().bounds_of(occupied);
+    const auto is_wanted = [&](const TileBlock& tile) { return quiet_.serves(tile); };
+    const TileBlock window = source_.whole().bounds_of(is_wanted);
     source_.narrow(window);
     target_.narrow(window);
     source_rows_.clear();
     target_rows_.clear();
     int64_t row = 0;
     window.for_each_tile([&](const TileBlock& tile) {
-      if (occupied(tile)) {
+      if (is_wanted(tile)) {
         source_rows_.push_back(row * s_.source_width);
         target_rows_.push_back(row * s_.targets.width);
       }
@@ -259,28 +246,20 @@ class Worker {
     });
   }
 
-  // Computes directly each vector of channels of a tile that has an output which is not finite.
-  void repair(const TileBlock& layer) const {
-    if (target_.holds(all_finite, layer)) return;
-    std::vector<std::pair<TileBlock, int64_t>> spoiled;
-    layer.for_each_tile([&](const TileBlock& tile) {
-      const Triple size = target_.inside(part_.target, tile).second.size;
-      for (int64_t first = 0; first < part_.targets(); first += kLanes<T>) {
-        if (!target_.holds(all_finite, tile, size, first)) spoiled.emplace_back(tile, first);
-      }
-    });
-    const auto compute = [&](const TileBlock& tiles, int64_t first, int64_t count) {
-      const auto [item, box] = target_.inside(part_.target, tiles);
-      const cpu::Range channels{first, std::min(first + count, part_.targets())};
-      direct_target::run<T>(cropped(part_, item, box, channels), Lanes::kTargets, 1);
+  void set_quiet_outputs() const {
+    const int64_t width = s_.targets.width;
+    T* const outputs = target_.slice(0, 0);
+    const auto set = [&](int64_t output, auto vector_at) {
+      for (int64_t c = 0; c < width; c += kLanes<T>) store(outputs + output + c, vector_at(c));
     };
-    if (std::ssize(spoiled) < layer.tiles() * ceil_div(part_.targets(), kLanes<T>)) {
-      for (const auto& [tile, first] : spoiled) compute(tile, first, kLanes<T>);
-      return;
+    for (const int64_t output : quiet_.empty()) {
+      set(output, [&](int64_t c) { return load(&bias_[c]); });
     }
-    static_assert(run_for(2) == run_for(1), "two vectors at once must give the same bits");
-    for (int64_t first = 0; first < part_.targets(); first += 2 * kLanes<T>) {
-      compute(layer, first, 2 * kLanes<T>);
+    for (const int64_t output : quiet_.not_a_number()) {
+      set(output, [](int64_t) { return broadcast(std::numeric_limits<T>::quiet_NaN()); });
+    }
+    for (int64_t i = 0; const int64_t output : quiet_.direct().in_target) {
+      set(output, [sums = direct_sums_[i++]](int64_t c) { return load(sums + c); });
     }
   }
 
@@ -324,7 +303,8 @@ class Worker {
   const Schedule<T>& s_;
   const WeightPacker<T>& packer_;
   Nest<T> source_, target_;
-  EmptyFields<T> empty_fields_;
+  QuietFields<T> quiet_;
+  DirectSums<T> direct_sums_;
   T* shared_weights_;
   cpu::Buffer<T> own_weights_, bias_;
   std::array<cpu::Buffer<T>, 3> late_weights_;
@@ -359,19 +339,19 @@ template <class T>
 void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
   const Schedule<T> s = schedule<T>(conv, tile, threads);
   const cpu::Buffer<T> weights(s.shared ? s.shares() * s.ready_size() : 0);
-  std::atomic<bool> finite_weights{true};
-  const WeightPacker<T> packer(s, finite_weights);
+  std::atomic<bool> moderate_weights{true};
+  const WeightPacker<T> packer(s, moderate_weights);
   if (s.shared) {
     const int64_t parts = s.shares() * packer.parts();
     cpu::parallel_for(parts, ceil_div(parts, threads), [&](int64_t begin, int64_t end) {
       packer.pack({begin, end}, 0, weights.data());
     });
   }
-  if (finite_weights) {  // as far as is known: weights that are not shared are yet to be packed
+  if (moderate_weights) {  // as far as is known: weights that are not shared are yet to be packed
     share_tasks(s.tasks(), threads, [&] { return Worker<T>(s, packer, weights.data()); });
   }
-  // Zero times such a weight is NaN, so no field is empty.
-  if (!finite_weights) direct_target::run<T>(conv, Lanes::kTargets, threads);
+  // Such a weight overflows in the transforms, or makes a NaN of a field of zeros.
+  if (!moderate_weights) direct_target::run<T>(conv, Lanes::kTargets, threads);
 }
 
 }  // namespace torchops::TORCHOPS_TARGET::winograd_target

@@ -8,9 +8,10 @@
 #include <bit>
 #include <span>
 
+#include "ops/conv3d/cpu/direct/weight.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/winograd/nest.h"
-#include "ops/conv3d/cpu/winograd/scan.h"
+#include "ops/conv3d/cpu/winograd/weight_noise.h"
 
 namespace torchops::TORCHOPS_TARGET::winograd_weight {
 
@@ -71,8 +72,9 @@ struct Schedule {
 template <class T>
 class Worker {
  public:
-  explicit Worker(const Schedule<T>& schedule)
+  Worker(const Schedule<T>& schedule, WeightNoise<T>& noise)
       : s_(schedule),
+        noise_(noise),
         source_(schedule.tiling, true, schedule.sources.width),
         target_(schedule.tiling, false, schedule.targets.width),
         sums_(volume_of(schedule.kernel(2)) * schedule.matrix()),
@@ -106,6 +108,8 @@ class Worker {
       target_.select(block);
       source_.stage(source, conv.padding, read_box<T>);
       target_.stage(target, {}, read_box<T>);
+      if (targets.begin == 0) noise_.note_source(group, index, source_.peak());
+      if (sources.begin == 0) noise_.note_target(group, index, target_.peak());
       const TileBlock window = contributing_tiles();
       if (window.tiles() == 0) continue;
       source_.narrow(window);
@@ -136,6 +140,10 @@ class Worker {
   void finish(int64_t share) const {
     const Volume weights = weights_of(share);
     const int64_t width = s_.targets.width;
+    for (int64_t tap = 0; tap < s_.conv.taps(); ++tap) {
+      const T* const results = &sums_[tap * s_.matrix()];
+      noise_.note_result(locate(share).group, tap, peak_of(results, weights.batch * width));
+    }
     write_box<T>(weights, {{}, weights.size},
                  {sums_.data(), width, dense_pitch(weights.size, s_.matrix()), width});
   }
@@ -159,12 +167,10 @@ class Worker {
         .channel_range(targets.begin, targets.size());
   }
 
-  // A tile adds nothing if it is zero on one side and stays finite on the other.
+  // A tile adds nothing if it is zero on one side. Zero times a NaN shows in the noise.
   TileBlock contributing_tiles() const {
-    return source_.whole().bounds_of([&](const TileBlock& tile) {
-      if (source_.holds(all_zero, tile)) return !target_.holds(all_moderate, tile);
-      return !(target_.holds(all_zero, tile) && source_.holds(all_moderate, tile));
-    });
+    return source_.whole().bounds_of(
+        [&](const TileBlock& tile) { return !source_.is_zero(tile) && !target_.is_zero(tile); });
   }
 
   void expand(int axis, int64_t parent) const {
@@ -198,6 +204,7 @@ class Worker {
   }
 
   const Schedule<T>& s_;
+  WeightNoise<T>& noise_;
   Nest<T> source_, target_;
   cpu::Buffer<T> sums_;  // (depth points, height points, width taps, sources, targets)
   int64_t height_ = product_rows(s_.sources.width), product_pitch_;
@@ -216,8 +223,12 @@ template <class T>
 void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
   Schedule<T> s(conv, tile);
   s.narrow_for(threads);
+  WeightNoise<T> noise(conv.groups, s.tiling.block_count(), conv.taps());
   ordered_sum<T>(s.shares(), s.tiling.block_count(), s.slabs, threads,
-                 [&] { return Worker<T>(s); });
+                 [&] { return Worker<T>(s, noise); });
+  for (int64_t group = 0; group < conv.groups; ++group) {
+    if (noise.drowns(group)) direct_weight::run<T>(conv.group(group), Lanes::kTargets, threads);
+  }
 }
 
 }  // namespace torchops::TORCHOPS_TARGET::winograd_weight

@@ -12,6 +12,8 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch.nn.utils.rnn import PackedSequence
 
+from torchops._wiring.private import assert_in_graph
+
 
 class LSTMOptions(NamedTuple):
     """Those of ``torch.lstm``, in its order."""
@@ -32,6 +34,39 @@ def _state(
     return hx[0], hx[1]
 
 
+def _require(holds: bool, message: str) -> None:
+    """``torch.lstm`` reads out of bounds where its module has not checked for it."""
+    if not torch.jit.is_scripting():
+        if isinstance(holds, Proxy):
+            return assert_in_graph(holds, message)
+        if isinstance(holds, Tensor):  # a trace keeps no checks, of a stock layer either
+            return None
+    if not holds:
+        raise RuntimeError(message)
+
+
+def _check_operands(
+    input: Tensor,
+    batch: int,
+    hx: tuple[Tensor, Tensor] | None,
+    weights: list[Tensor],
+    options: LSTMOptions,
+) -> None:
+    """In stock's words."""
+    _require(input.size(-1) == weights[0].size(1), "input.size(-1) must be equal to input_size")
+    if hx is not None:
+        count, gates = options.layers * (2 if options.bidirectional else 1), weights[1].size(0)
+        axes = "(layers x directions, batch, features)"
+        _check_size(hx[0], [count, batch, weights[1].size(1)], f"Expected hidden[0] size {axes}")
+        _check_size(hx[1], [count, batch, gates // 4], f"Expected hidden[1] size {axes}")
+
+
+def _check_size(tensor: Tensor, expected: list[int], message: str) -> None:
+    _require(tensor.dim() == len(expected), message)
+    for axis, size in enumerate(expected):
+        _require(tensor.size(axis) == size, message)
+
+
 def packed_lstm(
     input: PackedSequence,
     hx: tuple[Tensor, Tensor] | None,
@@ -41,6 +76,7 @@ def packed_lstm(
     data, batch_sizes, order, inverse = input
     bias, layers, dropout, training, both = options
     batch = int(batch_sizes[0]) if torch.jit.is_scripting() else batch_sizes[0]
+    _check_operands(data, batch, hx, weights, options)  # type: ignore[arg-type]
     h, c = _state(data, batch, hx, weights, layers * (2 if both else 1))  # type: ignore[arg-type]
     if order is not None and hx is not None:
         h, c = h.index_select(1, order), c.index_select(1, order)
@@ -61,10 +97,13 @@ def lstm_cell(
     bias_hh: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """With or without a batch axis."""
+    _require((input.dim() == 1) | (input.dim() == 2), "LSTMCell: Expected input to be 1D or 2D")
     x = torch.atleast_2d(input)
     if hx is None:
         h = c = x.new_zeros([x.size(0), weight_hh.size(1)])
     else:
+        same_rank = (hx[0].dim() == input.dim()) & (hx[1].dim() == input.dim())
+        _require(same_rank, "LSTMCell: hx and cx should have as many axes as the input")
         h, c = torch.atleast_2d(hx[0]), torch.atleast_2d(hx[1])
     state = torch.lstm_cell(x, [h, c], weight_ih, weight_hh, bias_ih, bias_hh)
     shape = input.shape[:-1] + weight_hh.shape[1:]
@@ -121,8 +160,13 @@ def any_lstm(
     options: LSTMOptions,
 ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
     """With or without a batch axis."""
+    _require((input.dim() == 2) | (input.dim() == 3), "LSTM: Expected input to be 2D or 3D")
+    if hx is not None:
+        same_rank = (hx[0].dim() == input.dim()) & (hx[1].dim() == input.dim())
+        _require(same_rank, "hx and cx should have as many axes as the input")
     reshaped = _may_lack_batch(input)
     if lengths is None and mask is None and not reshaped:
+        _check_operands(input, input.size(0 if batch_first else 1), hx, weights, options)
         return _dense_lstm(input, hx, weights, options, batch_first)
     if batch_first:
         input = input.transpose(0, -2)
@@ -133,6 +177,11 @@ def any_lstm(
         mask = None if mask is None else mask.reshape(input.size(0), -1)
         if hx is not None:
             hx = _with_batch(hx[0]), _with_batch(hx[1])
+    _check_operands(x, x.size(1), hx, weights, options)
+    if lengths is not None:
+        _require(lengths.numel() == x.size(1), "lengths must have one value for each sequence")
+    if mask is not None:
+        _check_size(mask, [x.size(0), x.size(1)], "mask must have a value for each step")
     output, h_n, c_n = lstm(x, hx, live_steps(x, lengths, mask), weights, options)
     if reshaped:
         output, h_n, c_n = _like(output, input), _like(h_n, input), _like(c_n, input)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchops._operands import is_channels_last
 from torchops._wiring.autocast import autocast_dtype
+from torchops._wiring.autograd import can_read
 from torchops._wiring.private import base_of, conv_memory_format, log_softmax_axis
 
 
@@ -21,8 +22,8 @@ def memory_format(
 ) -> torch.memory_format | None:
     """That of PyTorch's convolution, or with `output_padding` of its transpose, on which a later
     ``view`` may rely. It depends on both operands, and on the library that PyTorch would choose."""
-    steps, taps = input.stride() if isinstance(input, Tensor) else (), weight.stride()
-    if len(steps) not in (4, 5) or len(taps) != 5:
+    steps, taps = input.stride(), weight.stride()
+    if len(steps) not in (4, 5) or len(taps) != 5:  # under a compiler, which has not checked yet
         return None
     if steps[-4] > steps[-1] and taps[1] > taps[4]:
         return torch.contiguous_format
@@ -41,20 +42,20 @@ def memory_format(
     if torch.compiler.is_dynamo_compiling():  # which cannot ask, but drops an unused result
         last = is_channels_last(torch.convolution(input.detach(), weight.detach(), None, *layer))
         return torch.channels_last_3d if last else torch.contiguous_format
-    try:
-        return conv_memory_format(input, weight, *layer)
-    except (RuntimeError, TypeError):
-        return None  # for our error message
+    return conv_memory_format(input, weight, *layer)
 
 
 def comes_from_log_softmax(log_probs: Tensor) -> bool:
     """Normalising such scores again changes neither the loss nor any gradient before the
     log-softmax. But the gradient is then softmax minus posterior, as PyTorch's is, and so keeps the
     digits that the log-softmax's backward pass would cancel."""
-    if type(log_probs) is not Tensor or torch.compiler.is_compiling() or log_probs.is_leaf:
+    if not can_read(log_probs) or log_probs.is_leaf:
         return False
     base = base_of(log_probs)
     axis = log_softmax_axis(base)
     if axis is None or base.element_size() < 4 or log_probs.dim() == 0:
         return False
-    return (base.size(axis), base.stride(axis)) == (log_probs.size(-1), log_probs.stride(-1))
+    if (base.size(axis), base.stride(axis)) != (log_probs.size(-1), log_probs.stride(-1)):
+        return False
+    # Autograd does not see an edit through `.data`.
+    return bool(log_probs.detach().exp().sum(-1).sub_(1).abs_().lt(1e-5).all())

@@ -1,0 +1,1 @@
+"""Whether a layer's call runs on our kernels or on PyTorch's, and why."""
