@@ -44,8 +44,8 @@ test: build
 # Builds as a user would beside the newest torch, for an old and a new GPU. There it repeats the tests
 # of derivatives, and those of errors, adoption and wiring. It needs nvcc, but no GPU.
 DERIVATIVES := composition or transforms or gradgrad or forward_mode or test_functions or bad_input
-HAS_DERIVATIVES := import Contract|contract_compositions|_wiring|torchops import functions
-WIRING := errors accelerate accelerated restore shipping stock_checks keep_memory private_names released
+HAS_DERIVATIVES := import Contract|contract.compositions|_wiring|torchops import functions
+WIRING := errors accelerate accelerated explain restore shipping stock_checks keep_memory private_names released
 NEWEST_PYTEST := .venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
 	-o pythonpath=tests
 check-cuda: .venv-cuda/ready
@@ -54,8 +54,8 @@ check-cuda: .venv-cuda/ready
 		.venv-cuda/bin/pip install --quiet --force-reinstall --no-deps --no-build-isolation .
 	.venv-cuda/bin/python -I -m pytest -q -c /dev/null --rootdir tests/cuda_build \
 		--confcutdir tests/cuda_build tests/cuda_build
-	$(NEWEST_PYTEST) -k "$(DERIVATIVES)" $(shell grep -lE '$(HAS_DERIVATIVES)' tests/test_*.py)
-	$(NEWEST_PYTEST) $(WIRING:%=tests/test_%.py)
+	$(NEWEST_PYTEST) -k "$(DERIVATIVES)" $(shell grep -lE '$(HAS_DERIVATIVES)' tests/*/test_*.py)
+	$(NEWEST_PYTEST) $(wildcard $(WIRING:%=tests/*/test_%.py))
 
 # Clang 14 lacks parts of C++20 that GCC has, such as captured structured bindings. Some of its
 # warnings, such as those on passing vectors, come only when it generates code.
@@ -91,14 +91,14 @@ test-huge: build
 
 # Builds and tests a copy of the tree, so the normal build stays as it is. Needs GCC on Linux.
 # It leaves out the handwriting example and the verdict, which would take longer than all the rest.
-SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops verdict
+SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops
 sanitize: export CXX := $(CURDIR)/tests/sanitizers/g++
 sanitize: $(READY)
 	mkdir -p build/sanitize && cd build/sanitize && rm -rf $(SANITIZED_TREE)
 	tar c --exclude='*.so' --exclude=__pycache__ $(SANITIZED_TREE) | tar x -C build/sanitize
 	cd build/sanitize && TORCHOPS_CUDA=0 $(BIN)/python3 setup.py --quiet build_ext --inplace
 	cd build/sanitize && tests/sanitizers/run $(BIN)/python3 -m pytest -q --capture=sys \
-		--ignore tests/test_handwriting.py --ignore tests/test_verdict.py $(ARGS)
+		--ignore tests/package/test_handwriting.py --ignore tests/package/test_verdict.py $(ARGS)
 
 bench: build
 	$(BIN)/python3 -m benchmarks --device $(DEVICE) $(ARGS)
@@ -107,7 +107,7 @@ bench: build
 OUT ?= build/verdict
 gpu-verdict: DEVICE = cuda
 gpu-verdict: $(READY)
-	$(BIN)/python3 -m verdict --device $(DEVICE) --out $(OUT) $(STAGES)
+	$(BIN)/python3 -m benchmarks.verdict --device $(DEVICE) --out $(OUT) $(STAGES)
 
 # These have every peer. Real speech needs the Debian packages that docs/benchmarks.md lists.
 AGAINST_PEERS = PATH=$(CURDIR)/.venv-peers/bin:$$PATH .venv-peers/bin/python -m benchmarks $(ARGS)

@@ -38,6 +38,7 @@ nav:
       - limb_darkening.md
   - Topics:
       - accelerate.md
+      - explain.md
       - guarantees.md
       - cuda.md
       - tools.md

@@ -29,14 +29,13 @@ def main() -> int:
     parser.add_argument("--brief", action="store_true", help="try just one row of an op")
     parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
-    parser.add_argument("--cores", action="store_true", help="just compute the use of many cores")
     parser.add_argument("--any-speed", action="store_true", help="fail only on a wrong result")
-    parser.add_argument("--write", action="store_true", help="update docs/benchmarks")
+    parser.add_argument("--write", action="store_true", help="update the data, and the pages")
     options = parser.parse_args()
     if unknown := set(options.ops) - set(known):
         parser.error(f"no benchmark for {', '.join(unknown)}")
-    if options.write and (options.only or options.brief or options.cores):
-        parser.error("--write needs whole tables, so it cannot go with --only, --brief or --cores")
+    if options.write and options.brief:
+        parser.error("--write needs whole tables, so it cannot go with --brief")
     variants = [variant for variant in VARIANTS if getattr(options, variant)]
     os.environ["KINETO_LOG_LEVEL"] = "6"  # or the profiler announces each of its runs
     for variant in variants:
@@ -45,7 +44,8 @@ def main() -> int:
     import torch
 
     import torchops
-    from benchmarks import harness, measure, report
+    from benchmarks import harness, measure, pages
+    from benchmarks.table import Table
 
     gpu = options.device == "cuda"
     if gpu and not torch.cuda.is_available():
@@ -54,10 +54,10 @@ def main() -> int:
     if options.brief:
         measure.least_turns = 0
     variants += ["cuda"] * gpu
-    gated = not (variants or options.brief or options.cores)  # gates are for the plain CPU run
+    gated = not (variants or options.brief)  # gates are for the plain CPU run
     machine = measure.describe_machine()
     print(machine, end="\n\n")
-    finished: list[harness.Table] = []
+    finished: list[Table] = []
     for name in options.ops or known:
         module = importlib.import_module(f"benchmarks.bench_{name}")
         suites = getattr(module, "CUDA_SUITES", module.SUITES) if gpu else module.SUITES
@@ -67,20 +67,19 @@ def main() -> int:
             suites = [
                 replace(suite, rows=[suite.brief_row or suite.rows[0]]) for suite in suites[:1]
             ]
-        tables, complete = [], True
+        tables = []
         for suite in (s for s in suites if options.only.lower() in s.title.lower()):
             if not harness.installed(peer := getattr(suite, "needs", "torch")):
                 print(f"Skipped {suite.title}, for lack of {peer}: see docs/benchmarks.md.\n")
-                complete = False
                 continue
             torchops.keep_memory(0)  # see harness.keeping_memory
-            tables.append(suite.compute() if options.cores else suite.run(options.seconds))
-            print(report.markdown(tables[-1]), report.judgement(tables[-1]), sep="\n", flush=True)
+            tables.append(replace(suite.run(options.seconds), machine=machine))
+            print(pages.markdown(tables[-1]), pages.judgement(tables[-1]), sep="\n", flush=True)
         finished += tables
-        if options.write and tables and complete and not options.huge_pages:
-            report.write_results("_".join([name, *variants]), machine, tables)
+        if options.write and tables and not options.huge_pages:
+            pages.record("_".join([name, *variants]), [suite.title for suite in suites], tables)
     if options.write and options.huge_pages:
-        report.write_huge_pages(finished)
+        pages.record_huge_pages(finished)
     return int(not all(t.is_right and (t.passed or options.any_speed) for t in finished))
 
 

@@ -5,17 +5,17 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from matplotlib.figure import Figure
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, Table, installed, with_gradients
+from benchmarks.harness import Case, Comparison, Overhead, Scaling, installed, with_gradients
 from benchmarks.measure import interleave
+from benchmarks.table import WORDS, Table
+from benchmarks.truth import ROUNDED_ONCE
 
 warnings.filterwarnings("ignore", module="fft_conv_pytorch")  # its way of indexing is deprecated
 
@@ -114,12 +114,14 @@ def depthwise(shape: tuple[int, ...], kernel: int, precision: str) -> Case:
     dtype, channels, rank = getattr(torch, precision), shape[1], len(shape) - 2
     x, w = torch.randn(shape, dtype=dtype), torch.randn(channels, 1, *[kernel] * rank, dtype=dtype)
     layer = x, w, None, 1, kernel // 2, 1, channels
+    stock = (F.conv1d, F.conv2d, F.conv3d)[rank - 1]
     return Case(
         ours=partial(torchops.fft_conv, *layer),
-        peers={f"F.conv{rank}d": partial((F.conv1d, F.conv2d, F.conv3d)[rank - 1], *layer)},
+        peers={f"F.conv{rank}d": partial(stock, *layer)},
+        exact=lambda: stock(x.float(), w.float(), *layer[2:]).to(dtype),
         flops=2 * x.numel() * kernel**rank,
         bytes=2 * x.nbytes,
-        tolerance=2e-5 if dtype == torch.float32 else 1e-2,
+        tolerance=ROUNDED_ONCE[precision],
     )
 
 
@@ -140,34 +142,18 @@ class KernelSweep:
     limit: float = 1.5
 
     def run(self, seconds: float) -> Table:
-        times: dict[str, list[float]] = {}
-        rows, worst = [], 0.0
+        table, worst = Table(self.title, {"kernel": "{}"}, chart=self.image), 0.0
         for kernel in self.kernels:
             calls = _convolutions(*self.layer, kernel, 1)
             # The calls after the peers find the heap handed back, so two turns are not counted.
             _, _, *timings = interleave([calls["fft"], calls["fft"], *calls.values()], seconds)
             now = {name: t.median * 1e3 for name, t in zip(calls, timings, strict=True)}
-            for name, time in now.items():
-                times.setdefault(name, []).append(time)
-            rows.append([str(kernel), *(f"{time:.1f}" for time in now.values())])
+            table.columns |= {f"{name} ms": "{:.1f}" for name in now}
+            table.rows.append([kernel, *now.values()])
             worst = max(worst, now["auto"] / min(now["fft"], now["direct"]))
-        table = Table(self.title, ["kernel", *(f"{name} ms" for name in times)], [*rows])
         table.passed = worst <= self.limit
-        table.summary = f'"auto" takes at most {worst:.2f}x the time of the better method.'
-        table.figures[self.image] = partial(self._plot, times)
+        table.remark = ['"auto" takes at most {:.2f}x the time of the better method.', worst]
         return table
-
-    def _plot(self, times: dict[str, list[float]], path: Path) -> None:
-        figure = Figure(figsize=(7.5, 3.6), layout="constrained")
-        axes = figure.subplots()
-        for name, series in times.items():
-            label = f'torchops, "{name}"' if name in ("auto", "fft") else name
-            axes.loglog(self.kernels, series, "o-" if name == "auto" else ".--", label=label)
-        axes.set_xticks(self.kernels, list(map(str, self.kernels)))
-        axes.set_xticks([], minor=True)
-        axes.set(xlabel="kernel size", ylabel="forward and backward, ms", title=self.title)
-        axes.legend(fontsize=8)
-        figure.savefig(path, dpi=100)
 
 
 def tiny(product: Product) -> tuple[Callable[[], Tensor], list[Tensor]]:
@@ -184,10 +170,12 @@ class TinyConvolution:
         ways = {f'method="{m}"': partial(torchops.fft_conv, method=m) for m in ("auto", "fft")}
         input, weight = torch.randn(1, 2, 8), torch.randn(2, 2, 3)
         weights = weight, weight.clone().requires_grad_()
-        table = Table(self.title, ["call", "no gradients µs", "recording µs"])
+        table = Table(
+            self.title, {"call": WORDS, "no gradients µs": "{:.1f}", "recording µs": "{:.1f}"}
+        )
         for name, way in {"F.conv1d": partial(F.conv1d), **ways}.items():
             timings = interleave([partial(way, input, w) for w in weights], seconds)
-            table.rows.append([name, *(f"{t.median * 1e6:.1f}" for t in timings)])
+            table.rows.append([name, *(t.median * 1e6 for t in timings)])
         return table
 
 

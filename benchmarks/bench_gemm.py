@@ -4,8 +4,8 @@ from functools import partial
 
 import torch
 
-from benchmarks.harness import Table
 from benchmarks.measure import Limits, interleave
+from benchmarks.table import WORDS, Table
 
 SIZES = [(1024, 1024, 1024), (1500, 1500, 1500), (2048, 2048, 2048), (6400, 512, 1024)]
 
@@ -14,7 +14,8 @@ class ShareOfPeak:
     title = "Matrix product"
 
     def run(self, seconds: float) -> Table:
-        header = ["rows, depth, columns", "GFLOP/s", "of the FMA peak", "torch.mm GFLOP/s"]
+        rates = dict.fromkeys(["GFLOP/s", "torch.mm GFLOP/s", "bare FMAs GFLOP/s"], "{:.0f}")
+        header = {"rows, depth, columns": WORDS, **rates, "ours of the FMAs": "{:.0%}"}
         table, limits = Table(self.title, header), Limits()
         for rows, depth, columns in SIZES:
             a, b = torch.randn(rows, depth), torch.randn(depth, columns)
@@ -24,9 +25,11 @@ class ShareOfPeak:
             flops = 2 * rows * depth * columns, limits.flops, 2 * rows * depth * columns
             ours, peak, peer = (n / t.median / 1e9 for n, t in zip(flops, timings, strict=True))
             label = f"{rows}, {depth}, {columns}"
-            table.rows.append([label, f"{ours:.0f}", f"{ours / peak:.0%}", f"{peer:.0f}"])
+            table.rows.append([label, ours, peer, peak, ours / peak])
             table.passed &= ours >= 0.8 * peak
-        table.summary = "Packing and a fresh result are included."
+        table.remark = [
+            "Packing and a fresh result are included. A row's rates are timed in turns."
+        ]
         table.demand = "The gate is 80% of the peak."
         return table
 

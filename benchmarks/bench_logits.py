@@ -94,11 +94,14 @@ def beam_search(units: str, frames: int, batch: int, width: int) -> Case:
 
     searches = _searches(log_probs.shape[2], width)
     peers = {name: partial(each_item, search) for name, search in searches.items()}
-    # Inexact searches need not agree. Ours has to find transcripts as likely as some peer's.
-    own, theirs = loss(ours()), max(float(loss(peer())) for peer in peers.values())
-    if own > 1.001 * theirs:
-        raise AssertionError(f"a loss of {own}, where the peers have at most {theirs}")
-    return Case(partial(on_one_thread, ours), peers, exact=ours, rehearse=False)
+
+    def check() -> None:
+        """Inexact searches need not agree. Our transcripts must be as likely as some peer's."""
+        own, theirs = loss(ours()), max(float(loss(peer())) for peer in peers.values())
+        if own > 1.001 * theirs:
+            raise AssertionError(f"a loss of {own}, where the peers have at most {theirs}")
+
+    return Case(partial(on_one_thread, ours), peers, check=check)
 
 
 def ctc_alignment(units: str, clips: int, batch: int) -> Case:

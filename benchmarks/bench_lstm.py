@@ -16,6 +16,10 @@ from torch.utils._pytree import tree_leaves
 import torchops
 from benchmarks.harness import Case, Comparison, Overhead, Scaling, under_autocast, with_gradients
 from benchmarks.measure import Call
+from benchmarks.truth import ROUNDED_ONCE, ROUNDED_PRODUCTS, assert_close, in_float64
+from torchops.reference import lstm as reference
+
+TOLERANCES = ROUNDED_ONCE | {"bfloat16": ROUNDED_PRODUCTS}
 
 
 def twins(*sizes: Any, **options: Any) -> tuple[Any, Any]:
@@ -24,17 +28,28 @@ def twins(*sizes: Any, **options: Any) -> tuple[Any, Any]:
     return module, stock
 
 
-def compared(kind: str, x: Tensor, modules: Any, run: Any, peer: Any = None, **case: Any) -> Case:
+def compared(
+    kind: str,
+    x: Tensor,
+    modules: Any,
+    run: Any,
+    peer: Any = None,
+    precision: str = "float32",
+    **case: Any,
+) -> Case:
     """Each side calls `run(module)`, unless the peer has a way of its own."""
-    calls = partial(run, modules[0]), partial(peer or run, modules[1])
-    ours: Call
-    theirs: Call
-    if kind == "inference":
-        ours, theirs = (torch.no_grad()(call) for call in calls)
-    else:
-        leaves = ([x.requires_grad_(), *module.parameters()] for module in modules)
-        ours, theirs = map(with_gradients, calls, leaves)
-    return Case(ours, {"PyTorch": theirs}, **case)
+
+    def call_of(way: Any, module: Any, owner: Any) -> Call:
+        if kind == "inference":
+            return torch.no_grad()(partial(way, module))
+        return with_gradients(partial(way, module), [x.requires_grad_(), *owner.parameters()])
+
+    ours, stock = modules
+    made = Case(call_of(run, ours, ours), {"PyTorch": call_of(peer or run, stock, stock)}, **case)
+    if precision in ("bfloat16", "float16"):  # where PyTorch rounds the state at every step
+        made.exact = call_of(run, in_float64(stock, getattr(torch, precision)), stock)
+    made.tolerance = TOLERANCES[precision]
+    return made
 
 
 def without_packing(stock: Any, x: Tensor, lengths: Tensor, layer: int = 0) -> Tensor:
@@ -117,7 +132,7 @@ def narrow(precision: str, kind: str, frames: int, batch: int, hidden: int) -> C
     dtype = torch.float32 if precision == "autocast" else getattr(torch, precision)
     modules, x = twins(hidden, hidden, dtype=dtype), torch.randn(frames, batch, hidden, dtype=dtype)
     run = under_autocast(lambda lstm: lstm(x)[0], "bfloat16" if dtype.itemsize == 4 else "float32")
-    return compared(kind, x, modules, run, tolerance=3e-2)
+    return compared(kind, x, modules, run, precision=precision.replace("autocast", "bfloat16"))
 
 
 def derivative(kind: str, frames: int, batch: int, hidden: int) -> Case:
@@ -142,7 +157,21 @@ def dropped(frames: int, batch: int, inputs: int, hidden: int) -> Case:
     x = torch.randn(frames, batch, inputs)
     modules = [torchops.nn.BLSTM(inputs, hidden, recurrent_dropout=p) for p in (0.25, 0.0)]
     case = compared("training", x, modules, lambda lstm: lstm(x)[0])
-    return Case(case.ours, {"ours without": case.peers["PyTorch"]}, tolerance=math.inf)
+
+    def by_definition() -> Tensor:
+        factors = torch.dropout(torch.ones(2, batch, hidden), 0.25, train=True)
+        ways = [(ih, a + b, hh, None) for ih, hh, a, b in modules[0].all_weights]
+        arguments: Any = x, *ways[0], None, *ways[1], *[None] * 5, False, False, factors
+        return reference.layer(*arguments)[0]
+
+    def check() -> None:
+        results = []
+        for call in case.ours, with_gradients(by_definition, [x, *modules[0].parameters()]):
+            torch.manual_seed(0)
+            results.append(call())
+        assert_close(results[0], results[1], case.tolerance)
+
+    return Case(case.ours, {"ours without": case.peers["PyTorch"]}, check=check)
 
 
 def against_cudnn(precision: str, kind: str, frames: int, batch: int, *sizes: int) -> Case:

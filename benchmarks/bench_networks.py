@@ -13,6 +13,7 @@ from torch import Tensor, nn
 import torchops
 from benchmarks.harness import Case, Comparison, installed, keeping_memory, with_gradients
 from benchmarks.measure import Call
+from benchmarks.truth import assert_close, smoothed
 
 LAST = torch.channels_last_3d
 
@@ -96,7 +97,7 @@ def inference(name: str, volume: str, compiled: bool = False) -> Case:
     }
     call = torch.no_grad()(partial(run, x))
     peers |= engines(stock, x)
-    return keeping_memory(Case(call, peers, memory_peer="PyTorch", rehearse=not compiled))
+    return keeping_memory(Case(call, peers, memory_peer="PyTorch"))
 
 
 def training(name: str, volume: str) -> Case:
@@ -111,8 +112,12 @@ def training(name: str, volume: str) -> Case:
         "PyTorch": step(stock, x),
         "PyTorch, channels-last": step(last, x.to(memory_format=LAST)),
     }
-    tolerance = 3e-2  # a few activations flip at rounding level
-    return keeping_memory(Case(step(ours, x), peers, tolerance=tolerance, memory_peer="PyTorch"))
+
+    def check() -> None:
+        assert_close(ours(x), stock(x), 1e-4)
+        assert_close(step(smoothed(ours), x)(), step(smoothed(stock), x)(), 1e-4)
+
+    return keeping_memory(Case(step(ours, x), peers, check=check, memory_peer="PyTorch"))
 
 
 ROWS = [

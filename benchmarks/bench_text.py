@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import speech
-from benchmarks.harness import Table
+from benchmarks.table import RATIO, WORDS, Table
 from torchops import CTCDecoder, word_errors
 from torchops.text.language_model import NGramModel
 
@@ -90,8 +90,9 @@ class Decoding:
 
     def run(self, seconds: float) -> Table:
         name = self.peer.__name__
-        header = ["signal to noise", "ours ms", f"{name} ms", "ratio", "our WER", "its WER"]
-        table, excess = Table(self.title, header), 0
+        header = {"signal to noise": WORDS, "ours ms": "{:.0f}", f"{name} ms": "{:.0f}"}
+        header |= {"ratio": RATIO, "our WER": "{:.1%}", "its WER": "{:.1%}"}
+        table, excess = Table(self.title, header, has_mean=True), 0
         peer = self.peer(self.clips(DECIBELS[0]).vocabulary, self.with_model)
         for decibels in DECIBELS:
             vocabulary, logits, texts = self.clips(decibels)
@@ -103,17 +104,13 @@ class Decoding:
             times = [1e3 * statistics.median(side) for side in zip(*turns, strict=True)]
             errors = [word_errors(side, texts) for side in (ours, theirs)]
             excess += sum(errors[0][1:4]) - sum(errors[1][1:4])
-            label = f"{decibels} dB"
-            ratio = table.ratios[label] = times[1] / times[0]
-            rates = (f"{side.rate:.1%}" for side in errors)
-            table.rows.append([label, *(f"{ms:.0f}" for ms in times), f"{ratio:.2f}x", *rates])
-        mean = statistics.geometric_mean(table.ratios.values())
+            rates = (side.rate for side in errors)
+            table.rows.append([f"{decibels} dB", *times, times[1] / times[0], *rates])
+        mean = statistics.geometric_mean(table.ratios)
         table.passed = mean >= self.gate and excess <= 0
         table.demand = f"The gate is {self.gate:g}x, with no more errors."
-        table.summary = (
-            f"Geometric mean **{mean:.2f}x**, and {excess:+} errors in "
-            f"{len(DECIBELS) * errors[0].words} words."
-        )
+        words = len(DECIBELS) * errors[0].words
+        table.remark = ["Against the peer, {:+} errors in {} words.", excess, words]
         return table
 
 
@@ -125,7 +122,8 @@ class Streaming:
     needs: str = "pyctcdecode"  # which comes with the data
 
     def run(self, seconds: float) -> Table:
-        header = ["language model", "first 10 minutes µs", "last 10 minutes µs", "slowest chunk µs"]
+        header = {"language model": WORDS, "first 10 minutes µs": "{:.0f}"}
+        header |= {"last 10 minutes µs": "{:.0f}", "slowest chunk µs": "{:.0f}"}
         table, (vocabulary, logits, _) = Table(self.title, header), speech.recognized(DECIBELS[0])
         frames = torch.cat(logits)
         hour = frames[torch.arange(3600 * FRAMES_PER_SECOND) % len(frames)]
@@ -139,8 +137,7 @@ class Streaming:
                 raise AssertionError("the stream ends with another result than one call's")
             sixth = len(times) // 6
             first, last = statistics.mean(times[:sixth]), statistics.mean(times[-sixth:])
-            cells = (f"{value:.0f}" for value in (first, last, max(times)))
-            table.rows.append(["trigrams" if with_model else "none", *cells])
+            table.rows.append(["trigrams" if with_model else "none", first, last, max(times)])
             table.passed &= last <= 1.5 * first
         table.demand = "The mean may grow by half at most."
         return table

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,7 @@ import torchops
 from benchmarks import measure
 from benchmarks.bench_lstm import without_packing
 from benchmarks.harness import Case, Comparison, keeping_memory, under_autocast
+from benchmarks.truth import assert_close, in_float64, largest_error, smoothed
 from examples.unet3d import UNet
 
 FEATURES = 80
@@ -46,11 +48,11 @@ class PaddedSpeechModel(SpeechModel):
 def training(
     stock: nn.Module,
     peers: Mapping[str, nn.Module],
-    loss_of: Callable[[nn.Module], Tensor],
+    loss_of: Callable[[Any], Tensor],
     precision: str,
 ) -> Case:
     """Forward, backward and Adam. The rate is 0, so that every step meets the same numbers."""
-    loss_of = under_autocast(loss_of, precision)
+    rounded_loss_of = under_autocast(loss_of, precision)
     scale = 1024 if precision == "float16" else 1  # as a GradScaler would, against underflow
 
     def step_of(model: nn.Module) -> Callable[[], list[Tensor]]:
@@ -58,18 +60,28 @@ def training(
 
         def step() -> list[Tensor]:
             optimizer.zero_grad()
-            loss = loss_of(model)
+            loss = rounded_loss_of(model)
             (scale * loss).backward()
             optimizer.step()
             return [loss, *(p.grad for p in model.parameters() if p.grad is not None)]
 
         return step
 
-    # The stock gradients are this far from the truth: in float32, and in TF32 or 16 bits.
-    tolerance = 5e-3 if precision == "float32" and not measure.on_gpu() else 1e-1
-    ours = torchops.accelerate(copy.deepcopy(stock)).to(measure.device)  # flattens it for cuDNN
+    def accelerated(model: nn.Module) -> nn.Module:
+        return torchops.accelerate(copy.deepcopy(model)).to(measure.device)  # flattens it for cuDNN
+
+    def check() -> None:
+        """PyTorch's float32 CTC gradient is too inexact to be the truth. In TF32 and 16 bits, ours
+        may be twice as far from that as PyTorch's own."""
+        smooth = smoothed(stock)
+        loss = loss_of(in_float64(smooth, torch.float32))
+        exact = [loss, *torch.autograd.grad(scale * loss, list(smooth.parameters()))]
+        rounds = precision != "float32" or measure.on_gpu()
+        tolerance = 2 * largest_error(step_of(smooth)(), exact) if rounds else 1e-4
+        assert_close(step_of(accelerated(smooth))(), exact, tolerance)
+
     steps = {name: step_of(peer) for name, peer in peers.items()}
-    return Case(step_of(ours), steps, tolerance=tolerance)
+    return Case(step_of(accelerated(stock)), steps, check=check)
 
 
 def speech(

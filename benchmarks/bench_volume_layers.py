@@ -1,12 +1,16 @@
 """The layers between convolutions against their parents, in the same memory format."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 
 import torchops
 from benchmarks.harness import Case, Comparison, with_gradients
+from benchmarks.measure import Call
+from benchmarks.truth import ROUNDED_ONCE, in_float64
 
 FORMATS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last_3d}
 
@@ -28,11 +32,27 @@ def layer(layout: torch.memory_format, kind: str, batch: int, channels: int, vol
     x = torch.randn(batch, channels, *map(int, volume.split("x")))
     x = x.to(memory_format=layout).requires_grad_()
 
-    def call_of(package: Any) -> Any:
-        module = getattr(package, str(name))(*arguments)
-        return with_gradients(partial(module, x), [x, *module.parameters()])
+    return compared(str(name), arguments, x)
 
-    return Case(call_of(torchops.nn), {"PyTorch": call_of(torch.nn)}, tolerance=2e-3)
+
+def compared(name: str, arguments: Sequence[Any], x: Tensor, training: bool = True) -> Case:
+    """The truth is float64's, since PyTorch sums a norm's or a slope's gradient less exactly."""
+    ours, stock = (
+        getattr(package, name)(*arguments).to(x.dtype).train(training)
+        for package in (torchops.nn, torch.nn)
+    )
+
+    def call_of(function: Any, owner: torch.nn.Module) -> Call:
+        call = partial(function, x)
+        return with_gradients(call, [x, *owner.parameters()]) if x.requires_grad else call
+
+    return Case(
+        call_of(ours, ours),
+        {"PyTorch": call_of(stock, stock)},
+        exact=call_of(in_float64(stock, x.dtype), stock),
+        tolerance=ROUNDED_ONCE[str(x.dtype).removeprefix("torch.")],
+        grad=x.requires_grad,
+    )
 
 
 KINDS = (

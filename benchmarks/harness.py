@@ -8,7 +8,6 @@ import statistics
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +15,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
 import torchops
-from benchmarks import cores, measure
+from benchmarks import measure, truth
 from benchmarks.measure import Call, Limits, Timing, interleave, peak_memory
+from benchmarks.table import PEER_TIME, RATIO, TIME, WORDS, Table
 from torchops.memory import DEFAULT_LIMIT
 
 
@@ -31,10 +31,10 @@ class Case:
     bytes: float = 0  # that have to cross the memory bus
     exact: Call | None = None  # the truth, where the first peer is too inexact to be it
     tolerance: float = 1e-4
+    check: Callable[[], None] | None = None  # in place of comparing the results
     memory_peer: str = ""  # in place of the fastest, if that may set its memory aside in advance
     rest: float = 0  # see `interleave`
     grad: bool = True  # for calls too short to hold a no_grad block of their own
-    rehearse: bool = True  # False where another number of threads would compile the call again
 
     def race(self, seconds: float, *others: Call) -> tuple[str, list[Timing]]:
         """The fastest peer's name, and the timings of ours, of that peer and of the `others`."""
@@ -42,23 +42,6 @@ class Case:
             ours, *rest = interleave([self.ours, *self.peers.values(), *others], seconds, self.rest)
         name, peer = min(zip(self.peers, rest, strict=False), key=lambda pair: pair[1].median)
         return name, [ours, peer, *rest[len(self.peers) :]]
-
-
-@dataclass
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: list[Sequence[str]] = field(default_factory=list)
-    ratios: dict[str, float] = field(default_factory=dict)
-    summary: str = ""
-    demand: str = ""  # what it takes to pass, and what did not; a page leaves this out
-    passed: bool = True
-    is_right: bool = True  # in every row's results
-    figures: dict[str, Callable[[Path], None]] = field(default_factory=dict)  # each saves one
-
-    def report_failure(self, label: str, error: Exception) -> None:
-        print(f"FAILED {self.title}: {label}: {error}", flush=True)
-        self.passed = self.is_right = False
 
 
 def installed(module: str) -> bool:
@@ -108,30 +91,21 @@ def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Cal
 
 
 def verify(case: Case) -> None:
-    truth = case.exact or next(iter(case.peers.values()))
-    for ours, exact in zip(tree_leaves(case.ours()), tree_leaves(truth()), strict=True):
-        wide = torch.promote_types(exact.dtype, torch.float64)  # whose squares do not overflow
-        exact = exact.detach().to(ours.device)
-        error = (ours.detach().to(wide) - exact).norm() / exact.to(wide).norm()
-        if not (error <= case.tolerance or torch.equal(ours, exact)):
-            raise AssertionError(f"relative error {error:.1e} is over {case.tolerance}")
+    if case.check:
+        return case.check()
+    exact = case.exact or next(iter(case.peers.values()))
+    truth.assert_close(case.ours(), exact(), case.tolerance)
 
 
-def milliseconds(timing: Timing) -> str:
-    value = timing.median * 1e3
-    digits = sum(value < bound for bound in (100, 10, 0.1))
-    return f"{value:.{digits}f} ± {timing.spread:.0%}"
+def is_handed_over(case: Case) -> bool:
+    """Whether timing it would set PyTorch's kernel against itself."""
+    with torch.set_grad_enabled(case.grad), torchops.explain() as report:
+        case.ours()
+    return {call.ran for call in report.calls} == {"pytorch"}
 
 
-def _computed_header() -> list[str]:
-    return [] if measure.on_gpu() else [f"{count} cores, computed" for count in cores.COUNTS]
-
-
-def _computed_cells(case: Case) -> list[str]:
-    if measure.on_gpu() or not case.rehearse:
-        return [""] * len(_computed_header())
-    with torch.set_grad_enabled(case.grad):
-        return cores.describe(case.ours)
+def milliseconds(timing: Timing) -> list[float]:
+    return [timing.median * 1e3, timing.spread]
 
 
 @dataclass
@@ -150,35 +124,24 @@ class Comparison:
     memory: float = 1.0
 
     def run(self, seconds: float) -> Table:
-        header = [self.row_header, "ours ms", "peer ms", "ratio", "ours MB", "peer MB", "of limit"]
-        header += _computed_header()
-        table, limits, hungry = Table(self.title, header), Limits(), list[str]()
+        columns = {self.row_header: WORDS, "ours ms": TIME, "peer ms": PEER_TIME, "ratio": RATIO}
+        columns |= {"ours MB": "{:.0f}", "peer MB": "{:.0f}", "of limit": "{:.0%} {}"}
+        table, limits, hungry = Table(self.title, columns, has_mean=True), Limits(), list[str]()
         for row in self.rows:
             label = ", ".join(map(str, row))
             try:
                 hungry += [label] * self._add_row(table, label, row, limits, seconds)
             except (AssertionError, RuntimeError, ValueError) as error:
                 table.report_failure(label, error)  # the other rows still count
-        if not table.ratios:
+        if self.gate is None or not table.ratios:
             return table
-        mean, lowest = statistics.geometric_mean(table.ratios.values()), min(table.ratios.values())
-        table.summary = f"Geometric mean **{mean:.2f}x**."
-        if self.gate is None:
-            return table
+        mean, lowest = statistics.geometric_mean(table.ratios), min(table.ratios)
         table.passed &= mean >= self.gate and lowest >= self.floor and not hungry
         table.demand = f"The gate is {self.gate:g}x."
         if lowest < self.floor:
             table.demand += f" A row is under {self.floor:g}x."
         if hungry:
             table.demand += f" More memory than the peer: {'; '.join(hungry)}."
-        return table
-
-    def compute(self) -> Table:
-        """The columns for many cores alone."""
-        table = Table(self.title, [self.row_header, *_computed_header()])
-        for row in self.rows:
-            torch.manual_seed(0)
-            table.rows.append([", ".join(map(str, row)), *_computed_cells(self.make(*row))])
         return table
 
     def _add_row(
@@ -188,6 +151,9 @@ class Comparison:
         torch.manual_seed(0)
         with measure.device:
             case = self.make(*row)
+        if is_handed_over(case):
+            table.rows.append([label, "", "", "runs on PyTorch", "", "", ""])
+            return False
         verify(case)
         name, (ours, peer, copy, multiply) = case.race(seconds, limits.copy, limits.multiply)
         floor, limit = max(
@@ -198,18 +164,8 @@ class Comparison:
             peak_memory(case.ours) / 1e6,
             peak_memory(case.peers[case.memory_peer or name]) / 1e6,
         )
-        table.ratios[label] = peer.median / ours.median
-        table.rows.append(
-            [
-                label,
-                milliseconds(ours),
-                f"{milliseconds(peer)} ({name})",
-                f"{table.ratios[label]:.2f}x",
-                *(f"{megabytes:.0f}" for megabytes in memory),
-                f"{floor / ours.median:.0%} {limit}" if floor else "",
-                *_computed_cells(case),
-            ]
-        )
+        times = milliseconds(ours), [*milliseconds(peer), name], peer.median / ours.median
+        table.rows.append([label, *times, *memory, [floor / ours.median, limit] if floor else ""])
         return memory[0] > self.memory * memory[1] + 2.1  # the resident set moves in huge pages
 
 
@@ -223,11 +179,11 @@ class Scaling:
     work: Callable[..., float]
 
     def run(self, seconds: float) -> Table:
-        table = Table(self.title, ["from", "to", "time per unit of work"])
+        table = Table(self.title, {"from": WORDS, "to": WORDS, "time per unit of work": RATIO})
         for small, large in self.rows:
             before, after = interleave([self.make(*small).ours, self.make(*large).ours], seconds)
             growth = after.median / self.work(*large) / (before.median / self.work(*small))
-            table.rows.append([*(", ".join(map(str, r)) for r in (small, large)), f"{growth:.2f}x"])
+            table.rows.append([*(", ".join(map(str, r)) for r in (small, large)), growth])
             table.passed &= growth <= 1.5
         table.demand = "The limit is 1.5x."
         return table
@@ -242,13 +198,13 @@ class Overhead:
     rows: Mapping[str, Callable[[], tuple[Callable[[], Tensor], Sequence[Tensor]]]]
 
     def run(self, seconds: float) -> Table:
-        header = ["call", "no gradients µs", "recording µs", "with the backward pass µs"]
-        table = Table(self.title, header)
+        header = ["no gradients µs", "recording µs", "with the backward pass µs"]
+        table = Table(self.title, {"call": WORDS, **dict.fromkeys(header, "{:.1f}")})
         for label, make in self.rows.items():
             (plain, _), (recording, inputs) = make(), make()
             both = with_gradients(recording, [tensor.requires_grad_() for tensor in inputs])
             times = [t.median * 1e6 for t in interleave([plain, recording, both], seconds)]
-            table.rows.append([label, *(f"{time:.1f}" for time in times)])
+            table.rows.append([label, *times])
             table.passed &= times[0] <= 10 and times[1] <= 30
         table.demand = "The limits are 10 µs without gradients and 30 µs recording."
         return table

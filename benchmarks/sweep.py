@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from benchmarks.harness import Case, Table, milliseconds, verify
+from benchmarks.harness import Case, is_handed_over, milliseconds, verify
 from benchmarks.measure import seconds_per_call
+from benchmarks.table import PEER_TIME, RATIO, TIME, WORDS, Table
 
 Arguments = dict[str, Any]
 FLOOR = 0.9
@@ -51,15 +52,18 @@ def _glance(case: Case) -> Times:
     return Times(ours, min(peers))
 
 
-def _summary(calls: list[Times]) -> str:
+def _remark(calls: list[Times], handed_over: int) -> list[Any]:
     mean = statistics.geometric_mean(call.ratio for call in calls)
     lowest = min(calls, key=lambda call: call.ratio)
     slow = [call for call in calls if call.ratio < FLOOR]
-    return (
-        f"Over {len(calls)} calls the geometric mean is {mean:.2f}x. Under {FLOOR}x: {len(slow)}, "
-        f"and by more than {FIXED_COST * 1e3:g} ms: {sum(call.standing < FLOOR for call in slow)}. "
-        f"The lowest is {lowest.ratio:.2f}x, at {lowest.ours * 1e3:.2f} ms."
+    form = (
+        "Over {} calls the geometric mean is {:.2f}x. Under {}x: {}, and by more than {:g} ms: {}. "
+        "The lowest is {:.2f}x, at {:.2f} ms."
     )
+    very_slow = sum(call.standing < FLOOR for call in slow)
+    values = len(calls), mean, FLOOR, len(slow), FIXED_COST * 1e3, very_slow
+    form += " Another {} run on PyTorch's kernels." * bool(handed_over)
+    return [form, *values, lowest.ratio, lowest.ours * 1e3, handed_over]
 
 
 @dataclass
@@ -85,10 +89,14 @@ class Sweep:
         return self.make(**arguments)
 
     def run(self, seconds: float) -> Table:
-        table = Table(self.title, ["call", "ours ms", "peer ms", "ratio"])
+        table = Table(
+            self.title, {"call": WORDS, "ours ms": TIME, "peer ms": PEER_TIME, "ratio": RATIO}
+        )
         calls, times = {_label(arguments): arguments for arguments in self.calls()}, {}
         for label, arguments in calls.items():
             case = self.case(arguments)
+            if is_handed_over(case):
+                continue
             try:
                 with torch.set_grad_enabled(case.grad):
                     verify(case)
@@ -99,18 +107,17 @@ class Sweep:
         def worst() -> list[str]:
             return sorted(times, key=lambda label: times[label].standing)[:SHOWN]
 
-        rows: dict[str, list[str]] = {}
+        rows: dict[str, list[Any]] = {}
         while untimed := [label for label in worst() if label not in rows]:
             for label in untimed:
                 times[label], rows[label] = self._time(label, calls[label], seconds / SHOWN)
         table.rows += [rows[label] for label in worst()]
-        table.summary = _summary(list(times.values()))
+        table.remark = _remark(list(times.values()), len(calls) - len(times))
         table.demand = f"No call may fall under {FLOOR}x by more than the fixed cost."
         table.passed &= times[worst()[0]].standing >= FLOOR
         return table
 
-    def _time(self, label: str, arguments: Arguments, seconds: float) -> tuple[Times, list[str]]:
+    def _time(self, label: str, arguments: Arguments, seconds: float) -> tuple[Times, list[Any]]:
         name, (ours, peer) = self.case(arguments).race(seconds)
         times = Times(ours.median, peer.median)
-        cells = milliseconds(ours), f"{milliseconds(peer)} ({name})", f"{times.ratio:.2f}x"
-        return times, [label, *cells]
+        return times, [label, milliseconds(ours), [*milliseconds(peer), name], times.ratio]

@@ -25,9 +25,7 @@ hypothesis.settings.register_profile(
     ],
 )
 hypothesis.settings.load_profile("seeded")
-pytest.register_assert_rewrite(
-    "contract", "contract_alignment", "contract_constant", "contract_pytorch", "sample"
-)
+pytest.register_assert_rewrite("contract", "sample")
 
 # The compiler's cache does not notice a change to an op's backward formula.
 os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"

@@ -8,9 +8,9 @@ import torch
 
 
 def _test_modules(mentioning):
-    for path in sorted(Path(__file__).parent.glob("test_*.py")):
+    for path in sorted(Path(__file__).parent.glob("*/test_*.py")):
         if mentioning in path.read_text():
-            yield importlib.import_module(path.stem)
+            yield importlib.import_module(f"{path.parent.name}.{path.stem}")
 
 
 def entries(table):

@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+import torchops
 from torchops import _C
 
 FLOAT_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
@@ -90,6 +91,19 @@ def planned_for(count):
         yield
     finally:
         _C.end_rehearsal()
+
+
+def kernels(call, *args, **options):
+    """Each op that a call reaches, with the kernel that ran it, or with "pytorch"."""
+    with torchops.explain() as report:
+        call(*args, **options)
+    return {
+        (
+            each.op,
+            each.kernel.removesuffix(_C.isa()).strip() if each.ran == "torchops" else each.ran,
+        )
+        for each in report.calls
+    }
 
 
 def other_thread_counts():

@@ -17,22 +17,23 @@ from torchops.ops.edit_distance import edit_distance
 from torchops.ops.fft_conv import fft_conv
 from torchops.ops.fft_product import fft_product, spectral_product
 from torchops.ops.fractional_pool import fractional_edges, fractional_max_pool2d
-from torchops.ops.gelu import gelu
 from torchops.ops.histogram import histogram
 from torchops.ops.lif import lif
 from torchops.ops.limb_darkening import limb_darkening
 from torchops.ops.lstm import blstm, lstm
-from torchops.ops.lstm_cell import lstm_cell
-from torchops.ops.max_pool3d import max_pool3d
-from torchops.ops.prelu import prelu
+from torchops.ops.lstm.cell import lstm_cell
 from torchops.ops.skip_align import skip_align
 from torchops.ops.subtensor import (
     advanced_inc_subtensor,
     advanced_set_subtensor,
     advanced_subtensor,
 )
-from torchops.ops.upsample3d import upsample3d
-from torchops.ops.volume_norm import volume_norm
+from torchops.ops.volume.gelu import gelu
+from torchops.ops.volume.max_pool3d import max_pool3d
+from torchops.ops.volume.norm import volume_norm
+from torchops.ops.volume.prelu import prelu
+from torchops.ops.volume.upsample3d import upsample3d
+from torchops.routing.explain import explain
 from torchops.text import CTCDecoder, word_errors
 from torchops.tools.breakpoint import breakpoint
 from torchops.tools.dynamic_rnn import dynamic_rnn
@@ -63,6 +64,7 @@ __all__ = [
     "decompositions",
     "dynamic_rnn",
     "edit_distance",
+    "explain",
     "external_loss",
     "fft_conv",
     "fft_product",

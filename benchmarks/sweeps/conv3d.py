@@ -14,6 +14,7 @@ import torchops
 from benchmarks.bench_conv3d import FORMATS
 from benchmarks.harness import Case, with_gradients
 from benchmarks.sweep import Arguments, Sweep, log_uniform
+from benchmarks.truth import ROUNDED_ONCE
 
 Convolution = Callable[..., Tensor]
 DTYPES = ["float32"] * 7 + ["float64"]
@@ -124,7 +125,7 @@ def against(
 
     case = Case(call_of(ours), {name: call_of(stock)})
     if tensors[0].dtype == torch.bfloat16:
-        case.exact, case.tolerance = call_of(widened), 2e-2
+        case.exact, case.tolerance = call_of(widened), ROUNDED_ONCE["bfloat16"]
     return case
 
 

@@ -13,7 +13,6 @@ from benchmarks.bench_lstm import compared, twins
 from benchmarks.harness import Case
 from benchmarks.sweep import Arguments, Sweep, log_uniform
 
-TOLERANCES = {"float32": 1e-4, "float64": 1e-10, "bfloat16": 5e-2}
 DTYPES = ["float32"] * 6 + ["float64", "bfloat16"]
 
 
@@ -68,7 +67,7 @@ def layers(
         output = lstm(x)[0]
         return output.data if form == "packed" else output
 
-    return compared(use, tree_leaves(x)[0], modules, run, tolerance=TOLERANCES[dtype])
+    return compared(use, tree_leaves(x)[0], modules, run, precision=dtype)
 
 
 def draw_cell(rng: random.Random) -> Arguments | None:
@@ -85,9 +84,7 @@ def cell(use: str, batch: int, inputs: int, hidden: int, dtype: str) -> Case:
     module.load_state_dict(stock.state_dict())
     x, state = torch.randn(batch, inputs, dtype=kind), torch.randn(2, batch, hidden, dtype=kind)
     h, c = state
-    return compared(
-        use, x, (module, stock), lambda step: step(x, (h, c)), tolerance=TOLERANCES[dtype]
-    )
+    return compared(use, x, (module, stock), lambda step: step(x, (h, c)), precision=dtype)
 
 
 SWEEPS = [Sweep("nn.LSTM", draw_layers, layers, count=300), Sweep("nn.LSTMCell", draw_cell, cell)]

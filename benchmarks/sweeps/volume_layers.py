@@ -3,13 +3,12 @@
 import math
 import random
 from functools import partial
-from typing import Any
 
 import torch
 
-import torchops
 from benchmarks.bench_conv3d import FORMATS
-from benchmarks.harness import Case, with_gradients
+from benchmarks.bench_volume_layers import compared
+from benchmarks.harness import Case
 from benchmarks.sweep import Arguments, Sweep, log_uniform
 from benchmarks.sweeps.conv3d import draw_channels, draw_usage, draw_volume, triple
 
@@ -50,15 +49,7 @@ def layer(
     torch.manual_seed(1)  # or the input would equal the incoming gradient, which a norm cancels
     x = torch.randn(batch, channels, *triple(volume), dtype=getattr(torch, dtype))
     x = x.to(memory_format=FORMATS[layout]).requires_grad_(gradient)
-
-    def call_of(package: Any, x: torch.Tensor) -> Any:
-        module = getattr(package, str(name))(*arguments).to(x.dtype).train("frozen" not in kind)
-        call = partial(module, x)
-        return with_gradients(call, [x, *module.parameters()]) if gradient else call
-
-    ours, stock = call_of(torchops.nn, x), call_of(torch.nn, x)
-    tolerance = 5e-2 if dtype == "bfloat16" else 2e-3
-    return Case(ours, {"PyTorch": stock}, tolerance=tolerance, grad=gradient)
+    return compared(str(name), arguments, x, training="frozen" not in kind)
 
 
 SWEEPS = [

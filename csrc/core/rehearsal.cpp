@@ -19,44 +19,19 @@ void Rehearsal::begin(int64_t threads) {
   running->threads_ = threads;
 }
 
-std::vector<RehearsedLoop> Rehearsal::end() {
+std::vector<int64_t> Rehearsal::end() {
   const auto finished = std::move(running);
-  return finished ? std::move(finished->loops_) : std::vector<RehearsedLoop>{};
+  return finished ? std::move(finished->tasks_) : std::vector<int64_t>{};
 }
 
 void Rehearsal::run(int64_t count, int64_t grain, RangeCall call, const void* body) {
-  if (in_loop_) {
-    ++nested_;
-    call(body, 0, count);
-    --nested_;
-    return;
-  }
-  const int64_t threads = std::min(threads_, (count + grain - 1) / grain);
+  const int64_t threads = depth_++ ? 1 : std::min(threads_, (count + grain - 1) / grain);
   const int64_t share = (count + threads - 1) / threads;
-  RehearsedLoop& loop = loops_.emplace_back();
-  in_loop_ = true;
   for (int64_t begin = 0; begin < count; begin += share) {
-    loop.shares.push_back(0);
-    in_task_ = false;
-    mark_ = Clock::now();
     call(body, begin, std::min(begin + share, count));
-    charge_elapsed();
   }
-  in_loop_ = false;
-}
-
-void Rehearsal::asked_queue(bool got_task) {
-  if (!in_loop_ || nested_ || !(got_task || in_task_)) return;
-  charge_elapsed();
-  in_task_ = got_task;
-  if (got_task) loops_.back().queued.push_back(0);
-}
-
-void Rehearsal::charge_elapsed() {
-  const auto now = Clock::now();
-  RehearsedLoop& loop = loops_.back();
-  (in_task_ ? loop.queued : loop.shares).back() +=
-      std::chrono::duration<double>(now - std::exchange(mark_, now)).count();
+  if (--depth_) return;
+  tasks_.push_back(queued_ ? std::exchange(queued_, 0) : (count + share - 1) / share);
 }
 
 }  // namespace torchops::cpu

@@ -1,5 +1,5 @@
-// Matrix products for float and double, in three layers over the micro-kernel of tile.h: packing,
-// a product with one packed panel, and cache blocking. All of it runs on the calling thread, and
+// Matrix products for float and double, in two layers over the micro-kernel of tile.h: packing,
+// and a product with one packed panel. All of it runs on the calling thread, and
 // however callers split the rows or columns between threads, each element gets the same bits.
 #pragma once
 
@@ -46,31 +46,5 @@ struct ProductTarget {
 template <class T>
 void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
                     const T* panel, const T* next, ProductTarget<T> target);
-
-// A right operand that is packed once and multiplied many times.
-template <class T>
-class PackedMatrix {
- public:
-  PackedMatrix() = default;
-  PackedMatrix(int64_t depth, int64_t columns)
-      : depth_(depth), columns_(columns), data_(depth * round_up(columns, kPanelWidth<T>)) {}
-
-  int64_t panel_count() const { return ceil_div(columns_, kPanelWidth<T>); }
-  T* panel(int64_t index) const { return data_.data() + index * depth_ * kPanelWidth<T>; }
-
-  // Both work on a range of panels; `source` and `target` start at column 0 all the same.
-  void pack(MatrixView<const T> source, cpu::Range panels);
-  void multiply(int64_t rows, MatrixView<const T> a, cpu::Range panels,
-                ProductTarget<T> target) const;
-
- private:
-  int64_t depth_ = 0, columns_ = 0;
-  cpu::Buffer<T> data_;
-};
-
-// target (rows x columns) = a (rows x depth) b (depth x columns) + addend, for any strides.
-template <class T>
-void gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
-          MatrixView<const T> b, ProductTarget<T> target);
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -11,10 +11,6 @@ namespace {
 // Products are summed in runs of this depth, which keeps a run of a panel in cache while the rows
 // pass by it, and rounding errors small. CPUs with narrower vectors have smaller caches too.
 constexpr int64_t kBlockDepth = kVectorBytes == 64 ? 512 : 256;
-// A few rows of the left operand stay in L1, while a block of the right's panels streams from L2.
-constexpr int64_t kBlockRows = 12;
-template <class T>
-constexpr int64_t kBlockPanels = 1024 / (kPanelWidth<T> * sizeof(T));  // a kilobyte of each row
 
 template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);  // elements in a cache line
@@ -132,71 +128,10 @@ void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<con
   });
 }
 
-template <class T>
-void PackedMatrix<T>::pack(MatrixView<const T> source, cpu::Range panels) {
-  for (int64_t index = panels.begin; index < panels.end; ++index) {
-    const int64_t first = index * kPanelWidth<T>;
-    const int64_t width = std::min(kPanelWidth<T>, columns_ - first);
-    pack_panel(source.from(0, first), depth_, width, ceil_div(width, kLanes<T>), panel(index));
-  }
-}
-
-template <class T>
-void PackedMatrix<T>::multiply(int64_t rows, MatrixView<const T> a, cpu::Range panels,
-                               ProductTarget<T> target) const {
-  for_each_run(depth_, target, [&](int64_t k, int64_t size, ProductTarget<T> sums) {
-    for (int64_t index = panels.begin; index < panels.end; ++index) {
-      const int64_t first = index * kPanelWidth<T>;
-      const T* next = index + 1 < panels.end ? panel(index + 1) + k * kPanelWidth<T>
-                      : k + size < depth_    ? panel(panels.begin) + (k + size) * kPanelWidth<T>
-                                             : nullptr;
-      multiply_run(rows, std::min(kPanelWidth<T>, columns_ - first), size, a.from(0, k),
-                   panel(index) + k * kPanelWidth<T>, next, sums.from(0, first));
-    }
-  });
-}
-
-template <class T>
-void gemm(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
-          MatrixView<const T> b, ProductTarget<T> target) {
-  constexpr int64_t kWidth = kPanelWidth<T>, kBlockColumns = kBlockPanels<T> * kWidth;
-  // A left operand with contiguous rows is read in place. Any other is packed like a right one, as
-  // many rows at a time as make whole tiles.
-  const bool pack_left = a.column_stride != 1;
-  const int64_t strip_rows = pack_left ? 3 * kLanes<T> : kBlockRows;
-  const int64_t run_depth = std::min(depth, kBlockDepth);
-  const cpu::Buffer<T> left(pack_left ? run_depth * kWidth : 0);
-  const cpu::Buffer<T> right(run_depth * std::min(kBlockColumns, round_up(columns, kWidth)));
-
-  for (int64_t block = 0; block < columns; block += kBlockColumns) {
-    const int64_t width = std::min(kBlockColumns, columns - block);
-    for_each_run(depth, target.from(0, block), [&](int64_t k, int64_t size, ProductTarget<T> sums) {
-      for (int64_t j = 0; j < width; j += kWidth) {
-        pack_panel(b.from(k, block + j), size, width - j, kPanelVectors, right.data() + j * size);
-      }
-      for (int64_t i = 0; i < rows; i += strip_rows) {
-        const int64_t height = std::min(strip_rows, rows - i);
-        MatrixView<const T> strip = a.from(i, k);
-        if (pack_left) {
-          pack_panel(strip.transposed(), size, height, ceil_div(height, kLanes<T>), left.data());
-          strip = {left.data(), 1, kWidth};
-        }
-        for (int64_t j = 0; j < width; j += kWidth) {
-          multiply_run<T>(height, std::min(kWidth, width - j), size, strip, right.data() + j * size,
-                          nullptr, sums.from(i, j));
-        }
-      }
-    });
-  }
-}
-
 #define TORCHOPS_INSTANTIATE(T)                                                                    \
   template void pack_panel(MatrixView<const T>, int64_t, int64_t, int, T*);                        \
   template void multiply_panel(int64_t, int64_t, int64_t, MatrixView<const T>, const T*, const T*, \
-                               ProductTarget<T>);                                                  \
-  template class PackedMatrix<T>;                                                                  \
-  template void gemm(int64_t, int64_t, int64_t, MatrixView<const T>, MatrixView<const T>,          \
-                     ProductTarget<T>);
+                               ProductTarget<T>);
 TORCHOPS_INSTANTIATE(float)
 TORCHOPS_INSTANTIATE(double)
 

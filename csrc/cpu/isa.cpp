@@ -8,20 +8,7 @@ namespace {
 
 constexpr const char* kNames[] = {"baseline", "avx2", "avx512"};
 
-Isa best_isa() {
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  // Every CPU with AVX2 and FMA has F16C too.
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return Isa::kBaseline;
-  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return avx512 ? Isa::kAvx512 : Isa::kAvx2;
-#else
-  return Isa::kBaseline;
-#endif
-}
-
-std::atomic<Isa> active{best_isa()};
+std::atomic<Isa> active{hardware().best_isa};
 
 }  // namespace
 
@@ -31,14 +18,14 @@ std::string active_isa_name() { return kNames[static_cast<int>(active_isa())]; }
 
 std::vector<std::string> supported_isa_names() {
   std::vector<std::string> names;
-  for (int level = static_cast<int>(best_isa()); level >= 0; --level)
+  for (int level = static_cast<int>(hardware().best_isa); level >= 0; --level)
     names.push_back(kNames[level]);
   return names;
 }
 
 void set_isa(const std::string& name) {
   std::string choices;
-  for (int level = static_cast<int>(best_isa()); level >= 0; --level) {
+  for (int level = static_cast<int>(hardware().best_isa); level >= 0; --level) {
     if (name == kNames[level]) return active.store(static_cast<Isa>(level));
     choices += std::string(kNames[level]) + (level ? ", " : "");
   }
@@ -46,12 +33,8 @@ void set_isa(const std::string& name) {
                               "), got '" + name + "'");
 }
 
-bool is_intel() {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
+NarrowUnits active_narrow_units() {
+  return active_isa() == Isa::kAvx512 ? hardware().narrow : NarrowUnits{};
 }
 
 }  // namespace torchops::cpu

@@ -5,15 +5,15 @@
 #include <string>
 #include <vector>
 
-namespace torchops::cpu {
+#include "cpu/hardware.h"
 
-enum class Isa { kBaseline, kAvx2, kAvx512 };
+namespace torchops::cpu {
 
 Isa active_isa();
 std::string active_isa_name();
 std::vector<std::string> supported_isa_names();  // best first
 void set_isa(const std::string& name);
-bool is_intel();
+NarrowUnits active_narrow_units();  // none under a set narrower than AVX-512
 
 }  // namespace torchops::cpu
 

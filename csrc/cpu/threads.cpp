@@ -6,8 +6,9 @@ namespace torchops::cpu {
 
 bool TaskQueue::pop(int64_t& task) {
   task = next_.fetch_add(1, std::memory_order_relaxed);
-  if (Rehearsal* rehearsal = Rehearsal::current()) rehearsal->asked_queue(task < end_);
-  return task < end_;
+  if (task >= end_) return false;
+  if (Rehearsal* rehearsal = Rehearsal::current()) rehearsal->count_queued_task();
+  return true;
 }
 
 }  // namespace torchops::cpu

@@ -7,8 +7,9 @@ from torch import Tensor
 
 import torchops
 from torchops._self_check import Check, Shapes, same_call
-from torchops.ops.lstm_arguments import LSTMArguments
-from torchops.reference import lstm, lstm_cell
+from torchops.ops.lstm.call import LayerCall
+from torchops.ops.lstm.functions import LSTMLayer
+from torchops.reference import lstm_cell
 
 
 def checks() -> Iterator[Check]:
@@ -18,10 +19,10 @@ def checks() -> Iterator[Check]:
         return torchops.blstm(x[0], x[1], x[2], x[3], lengths=lengths)
 
     def reference(*x: Tensor) -> object:
-        layer = LSTMArguments(
+        layer = LayerCall(
             x[0], input_reverse=x[1], weight_hh=x[2], weight_hh_reverse=x[3], lengths=lengths
         )
-        return lstm.layer(*layer)[:3]  # type: ignore[arg-type]
+        return LSTMLayer.reference(*layer)[:3]
 
     for hidden in (19, 130):
         shapes: Shapes = [(20, 3, 4 * hidden)] * 2 + [(4 * hidden, hidden)] * 2

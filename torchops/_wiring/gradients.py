@@ -18,17 +18,19 @@ class GradientsFunction(NativeFunction):
 
     of: ClassVar[type[NativeFunction]]
     result_count: ClassVar[int]
+    raw_op: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "of" in vars(cls):
             cls.op, count = f"{cls.of.op}_backward", cls.result_count
+            cls.raw_op = getattr(ops, cls.op).default
             cls.tensor_count = count + cls.of.tensor_count
             cls.differentiable = *range(count), *(count + i for i in cls.of.differentiable)
 
     @classmethod
     def forward(cls, *args: Any) -> tuple[Tensor, ...]:
-        return run_kernel(getattr(ops, cls.op).default, args)
+        return run_kernel(cls.raw_op, args)
 
     @classmethod
     def fake(cls, *args: Any) -> tuple[Tensor, ...]:
@@ -58,4 +60,5 @@ def native_gradients(
     """A `backward` by such an op's `call`, when the first `count` arguments are differentiable."""
     needs = ctx.needs_input_grad
     found = call(*grads, *ctx.saved_tensors, *ctx.options, *needs[:count])
-    return tuple(found[i] if i < count and need else None for i, need in enumerate(needs))
+    kept = [grad if need else None for grad, need in zip(found, needs, strict=False)]
+    return *kept, *[None] * (len(needs) - count)

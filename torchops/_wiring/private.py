@@ -1,7 +1,7 @@
 """Every name that torchops takes from PyTorch and that PyTorch does not promise to keep.
 
 Each is resolved here, at import, so a release that drops one fails at once and not in the middle of
-a backward pass. tests/test_private_names.py checks what each is relied on to do.
+a backward pass. tests/package/test_private_names.py checks what each is relied on to do.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,6 +24,9 @@ try:
     _call_boxed = torch._C._dispatch_call_boxed
     _has_torch_function = torch._C._has_torch_function
     has_storage = torch._C._has_storage
+    all_op_names = torch._C._dispatch_get_all_op_names
+    scoped_library = torch.library._scoped_library
+    no_torch_function = torch._C.DisableTorchFunction
     dispatch_mode_count = torch._C._len_torch_dispatch_stack
     TRANSFORMS_KEY, BATCHED_GRADS_KEY = "FuncTorchDynamicLayerFrontMode", "Batched"
     _ = (
@@ -241,3 +244,7 @@ def log_softmax_axis(tensor: Tensor) -> int | None:
     if not isinstance(node := tensor.grad_fn, _LogSoftmaxBackward) or tensor._version:
         return None
     return (node._saved_dim + 2**63) % 2**64 - 2**63  # it comes unsigned
+
+
+def argument_names(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments]

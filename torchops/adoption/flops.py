@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.flop_counter import register_flop_formula
 
 from torchops._native import ops
-from torchops.ops.lstm_arguments import GradientArguments, LSTMArguments, split
+from torchops.ops.lstm.call import GradientCall, LayerCall
 
 
 def _convolution(output: Tensor, weight: Tensor) -> int:
@@ -50,25 +50,23 @@ def _fft_conv_backward(
     return for_input * _convolution(grad, weight) + for_weight * of_weight
 
 
-def _products(layer: LSTMArguments, rows: int, *names: str) -> int:
-    """With these weights of each direction, for so many rows."""
+def _products(layer: LayerCall, *names: str) -> int:
+    """With these weights of each direction."""
     weights = [getattr(layer, name + way) for name in names for way in ("", "_reverse")]
-    return 2 * rows * sum(w.numel() for w in weights if w is not None)
+    return 2 * layer.rows * sum(w.numel() for w in weights if w is not None)
 
 
-@register_flop_formula(
-    [ops.lstm, ops.lstm_forward, ops.lstm_layer, ops.lstm_layer_forward], get_raw=True
-)
+@register_flop_formula([ops.lstm_layer, ops.lstm_layer_forward], get_raw=True)
 def _lstm(*args: Any, out_val: Any) -> int:
-    layer, extras = split(args)
-    return _products(layer, extras.rows, "weight_ih", "weight_hh", "weight_hr")
+    layer = LayerCall.sized(args)
+    return _products(layer, "weight_ih", "weight_hh", "weight_hr")
 
 
-@register_flop_formula([ops.lstm_backward, ops.lstm_layer_backward], get_raw=True)
+@register_flop_formula(ops.lstm_layer_backward, get_raw=True)
 def _lstm_backward(*args: Any, out_val: Any) -> int:
     """A weight is used once to pass the gradient on, and once for its own."""
-    _, _, layer, extras, wanted = GradientArguments.of(args)
-    names = [LSTMArguments._fields[index] for index in wanted]
+    _, _, layer, wanted = GradientCall.of(args)
+    names = [LayerCall._fields[index] for index in wanted]
     passed_on = ["weight_hh", "weight_hr", *["weight_ih"] * ("input" in names)]
     own = [name for name in ("weight_ih", "weight_hh", "weight_hr") if name in names]
-    return _products(layer, extras.rows, *passed_on, *own)
+    return _products(layer, *passed_on, *own)

@@ -12,7 +12,8 @@ from torchops._wiring.function import NativeFunction
 from torchops.ops.beam import WRAP_MODES
 from torchops.ops.ctc import CTCLoss
 from torchops.ops.fft_conv.functions import direct, evenly_padded
-from torchops.ops.lstm_arguments import LSTMArguments, split
+from torchops.ops.lstm.call import LayerCall
+from torchops.ops.lstm.first_schema import upgraded
 from torchops.reference import beam, lstm, lstm_cell
 from torchops.routing import stock
 
@@ -27,9 +28,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         ops.conv3d_input: _conv3d_input,
         ops.ctc_loss: CTCLoss.reference,  # unrolled: aten.ctc_loss cannot be exported
         ops.fft_conv: lambda *args: direct(args[3:], *args[:3]),
-        ops.lstm: _lstm,
+        ops.lstm: lambda *args: _lstm(*upgraded(args)),
         ops.lstm_cell: lstm_cell.lstm_cell,
-        ops.lstm_layer: _lstm_layer,
+        ops.lstm_layer: _lstm,
         ops.multi_batch_beam: _beam,
     }
     for kind in NativeFunction.__subclasses__():
@@ -73,15 +74,17 @@ def _conv3d_input(
 
 def _lstm(*args: Any) -> tuple[Tensor, ...]:
     """As ``aten.lstm`` where that can do it, and otherwise unrolled."""
-    layer = LSTMArguments(*args)
-    rare = layer.input_reverse, layer.reset
+    layer = LayerCall.sized(args)
+    rare = layer.input_reverse, layer.reset, layer.dropout
+    is_padded = layer.input.dim() == 3 and not layer.packed
     if (
         layer.weight_ih is None
         or layer.reverse
         or layer.return_cells
+        or not is_padded
         or any(t is not None for t in rare)
     ):
-        return lstm.layer(*args)
+        return lstm.general_layer(*layer)
     both, weights = layer.weight_hh_reverse is not None, []
     for way in ("", "_reverse") if both else ("",):
         ih, hh, bias, hr = (getattr(layer, name + way) for name in _WEIGHTS)
@@ -93,12 +96,6 @@ def _lstm(*args: Any) -> tuple[Tensor, ...]:
     live = stock.live_steps(layer.input, layer.lengths, layer.mask)
     output, h_n, c_n = stock.lstm(layer.input, hx, live, weights, options)
     return output, h_n if both else h_n[0], c_n if both else c_n[0], output.new_empty(0)
-
-
-def _lstm_layer(*args: Any) -> tuple[Tensor, ...]:
-    layer, extras = split(args)
-    is_plain = extras.dropout is None and not extras.packed and layer.input.dim() == 3
-    return _lstm(*layer) if is_plain else lstm.general_layer(*args)
 
 
 def _beam(array: Tensor, left: Any, right: Any, starts: Tensor, lengths: Tensor, *rest: Any) -> Any:

@@ -12,11 +12,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from torchops._wiring.private import tree_leaves
+from torchops._wiring.reasons import declined
 from torchops.adoption.transformers import sparing_fast_paths
 from torchops.ops.conv3d import Algorithm, algorithm_number, conv3d, conv_transpose3d
 from torchops.ops.ctc import REDUCTIONS, ctc_loss
-from torchops.ops.lstm_stack import ALL_STEPS, Stack, run_cell, run_packed, run_stack
-from torchops.routing import like_stock, rules, volume_calls
+from torchops.ops.lstm.stack import ALL_STEPS, Stack, run_cell, run_packed, run_stack
+from torchops.routing import like_stock, rules, volume_calls, volume_rules
 
 
 @contextmanager
@@ -45,12 +46,17 @@ class _Accelerated(TorchFunctionMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        ours = _OURS.get(function)
-        if ours and all(name in _KEYWORDS[function] for name in kwargs):
+        if function in _OURS:
+            op, ours = _OURS[function]
             tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, Tensor)]
-            result = None if rules.any_function(tensors) else ours(self, *args, **kwargs)
+            reason = rules.any_function(
+                tensors, [k for k in kwargs if k not in _KEYWORDS[function]]
+            )
+            result = None if declined(op, reason) else ours(self, *args, **kwargs)
             if result is not None:
                 return result
+        elif function is F.max_pool3d_with_indices:
+            declined("max_pool3d", volume_rules.NO_INDICES)
         return function(*args, **kwargs)
 
     def _convolve(
@@ -63,7 +69,8 @@ class _Accelerated(TorchFunctionMode):
     ) -> Tensor | None:
         geometry = [layer[name] for name in ("stride", "padding", "dilation")]
         groups, extra = layer["groups"], layer.get("output_padding")
-        if rules.stock_convolution(input, weight, bias, *geometry, groups, extra):
+        reason = rules.stock_convolution(input, weight, bias, *geometry, groups, extra)
+        if declined("conv3d", reason):
             return None
         stride, padding, dilation, extra = (
             value if isinstance(value, str | None) else rules.for_each_axis(value)
@@ -115,7 +122,7 @@ class _Accelerated(TorchFunctionMode):
         if reduction in range(len(REDUCTIONS)):  # as torch.ctc_loss has it
             reduction = REDUCTIONS[reduction]
         reason = rules.stock_ctc_loss(log_probs, targets, input_lengths, target_lengths, blank)
-        if reason or reduction not in REDUCTIONS:
+        if declined("ctc_loss", reason if reduction in REDUCTIONS else rules.REFUSED):
             return None
         arguments = log_probs, targets, input_lengths, target_lengths, blank, reduction
         normalize = like_stock.comes_from_log_softmax(log_probs)
@@ -131,12 +138,9 @@ class _Accelerated(TorchFunctionMode):
         x = input.transpose(0, 1) if batch_first else input
 
         stack = Stack(weights, bias, layers, dropout if training else 0, 2 if both else 1)
-        if rules.lstm(x, weights, stock=True, plain=sizes is None):
-            return None
-        if x.dim() != (3 if sizes is None else 2) or not len(x):
-            return None
-        axes = layers * stack.directions, x.shape[1] if sizes is None else int(sizes[0])
-        if rules.stock_lstm_operands(x, (h0, c0), weights, *axes):
+        if declined(
+            "lstm", rules.stock_lstm(x, sizes, (h0, c0), weights, layers * stack.directions)
+        ):
             return None
         if sizes is not None:
             return tuple(run_packed(stack, x, sizes, h0, c0))
@@ -153,9 +157,9 @@ class _Accelerated(TorchFunctionMode):
         b_hh: Any = None,
     ) -> tuple[Tensor, ...] | None:
         weights = [w_ih, w_hh] if b_ih is None else [w_ih, w_hh, b_ih, b_hh]
-        if input.dim() != 2 or (b_ih is None) != (b_hh is None):
-            return None
-        if rules.any_layer(input, w_ih, stock=True) or rules.stock_lstm_cell(input, hx, weights):
+        is_whole = input.dim() == 2 and (b_ih is None) == (b_hh is None)
+        reason = rules.stock_lstm_cell(input, hx, weights) if is_whole else rules.REFUSED
+        if declined("lstm_cell", reason):
             return None
         return run_cell(input, hx[0], hx[1], weights)
 
@@ -164,20 +168,20 @@ def _without_mode(function: Callable[..., Any]) -> Callable[..., Any]:
     return wraps(function)(lambda _, *args, **kwargs: function(*args, **kwargs))
 
 
-_OURS: dict[Any, Callable[..., Any]] = {
-    torch.conv3d: _Accelerated.conv3d,
-    torch.conv_transpose3d: _Accelerated.conv_transpose3d,
-    F.ctc_loss: _Accelerated.ctc_loss,
-    torch.ctc_loss: _Accelerated.ctc_loss,
-    torch.lstm: _Accelerated.lstm,
-    torch.lstm_cell: _Accelerated.lstm_cell,
-    F.batch_norm: _without_mode(volume_calls.batch_norm),
-    F.max_pool3d: _without_mode(volume_calls.max_pool3d),
-    F.interpolate: _without_mode(volume_calls.interpolate),
-    F.group_norm: _without_mode(volume_calls.group_norm),
-    F.instance_norm: _without_mode(volume_calls.instance_norm),
-    F.prelu: _without_mode(volume_calls.prelu),
-    F.gelu: _without_mode(volume_calls.gelu),
+_OURS: dict[Any, tuple[str, Callable[..., Any]]] = {
+    torch.conv3d: ("conv3d", _Accelerated.conv3d),
+    torch.conv_transpose3d: ("conv3d", _Accelerated.conv_transpose3d),
+    F.ctc_loss: ("ctc_loss", _Accelerated.ctc_loss),
+    torch.ctc_loss: ("ctc_loss", _Accelerated.ctc_loss),
+    torch.lstm: ("lstm", _Accelerated.lstm),
+    torch.lstm_cell: ("lstm_cell", _Accelerated.lstm_cell),
+    F.batch_norm: ("volume_norm", _without_mode(volume_calls.batch_norm)),
+    F.max_pool3d: ("max_pool3d", _without_mode(volume_calls.max_pool3d)),
+    F.interpolate: ("upsample3d", _without_mode(volume_calls.interpolate)),
+    F.group_norm: ("volume_norm", _without_mode(volume_calls.group_norm)),
+    F.instance_norm: ("volume_norm", _without_mode(volume_calls.instance_norm)),
+    F.prelu: ("prelu", _without_mode(volume_calls.prelu)),
+    F.gelu: ("gelu", _without_mode(volume_calls.gelu)),
 }
 # A call with any other, such as `out`, is PyTorch's.
-_KEYWORDS = {function: tuple(signature(ours).parameters) for function, ours in _OURS.items()}
+_KEYWORDS = {function: tuple(signature(ours).parameters) for function, (_, ours) in _OURS.items()}

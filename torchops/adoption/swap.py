@@ -20,6 +20,11 @@ from torchops.ops.conv3d import Algorithm, algorithm_number
 Model = TypeVar("Model", bound=nn.Module)
 
 log = logging.getLogger("torchops")
+_MOST_NAMES = 3
+_WAY_OUT = (
+    ".\nSubclasses, and calls of functions such as F.ctc_loss, are reached inside "
+    "`with torchops.accelerated():`. `torchops.explain()` shows what ran where."
+)
 
 # Each stock class, ours, and the settings that only ours has. The stock loss takes its scores as
 # they are, so ours must not normalise them.
@@ -54,21 +59,22 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
     freed memory while the model lives on the CPU. Returns `model`.
 
     Layers and parameters stay the same objects, so optimizers, checkpoints, tied weights and hooks
-    carry on. A layer that cannot be swapped faithfully is left, with a warning on the "torchops"
-    logger that says why. `algorithm` goes to each convolution. `restore` undoes it all.
+    carry on. A layer that cannot be swapped faithfully is left, and one warning on the "torchops"
+    logger says which and why. `algorithm` goes to each convolution. `restore` undoes it all.
     """
     check_module("accelerate", model)
     algorithm_number("accelerate", algorithm)
     has_volumes = any(
         isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) for layer in model.modules()
     )
+    left: dict[str, list[str]] = {}
     for path, layer in model.named_modules():
         stock = _stock_class(layer)
         if stock is None or (stock in VOLUME_LAYERS and not has_volumes):
             continue
         name = f"{path or 'the model'} ({type(layer).__name__})"
         if obstacle := _obstacle(layer, stock):
-            log.warning("torchops.accelerate left %s: %s", name, obstacle)
+            left.setdefault(obstacle, []).append(name)
             continue
         layer.__class__, settings = _SWAPS[stock]
         vars(layer).update(settings, _swapped=True)
@@ -80,13 +86,18 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
         if has_volumes and isinstance(layer, Layer):
             layer._keeps_memory = True
             layer._keep_memory_on_cpu()
-    if not found:
-        log.warning(
-            "torchops.accelerate found no layer to swap in %s. Subclasses, and calls of functions "
-            "such as F.ctc_loss, are reached by running it inside `with torchops.accelerated():`",
-            type(model).__name__,
-        )
+    if left or not found:
+        log.warning("%s", _summary(model, left, bool(found)))
     return model
+
+
+def _summary(model: nn.Module, left: dict[str, list[str]], has_ours: bool) -> str:
+    """`left` has the names of the layers that each obstacle kept."""
+    lines = [] if has_ours else [f"found no layer to swap in {type(model).__name__}"]
+    for obstacle, names in left.items():
+        more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+        lines.append(f"left {', '.join(names[:_MOST_NAMES])}{more}: {obstacle}")
+    return "torchops.accelerate " + ".\nIt ".join(lines) + _WAY_OUT
 
 
 def check_module(function: str, model: object) -> None:

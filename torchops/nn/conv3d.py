@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torchops._wiring.reasons import declined
 from torchops.nn._layer import Layer
 from torchops.ops.conv3d import (
     Algorithm,
@@ -32,13 +33,13 @@ class _Convolution(Layer):
         super().__init__(*arguments)
         self.algorithm = algorithm
 
-    def _reason_for_pytorch(
+    def _goes_to_pytorch(
         self, input: Tensor, weight: Tensor, bias: Tensor | None, padding: Any, extra: Any = None
-    ) -> rules.Reason:
+    ) -> bool:
         if not self._swapped:
-            return rules.any_layer(input, weight)
+            return declined("conv3d", rules.any_layer(input, weight))
         layer = self.stride, padding, self.dilation, self.groups, extra
-        return rules.stock_convolution(input, weight, bias, *layer)
+        return declined("conv3d", rules.stock_convolution(input, weight, bias, *layer))
 
     def extra_repr(self) -> str:
         chosen = "" if self.algorithm == "auto" else f", algorithm={self.algorithm!r}"
@@ -70,14 +71,14 @@ class Conv3d(_Convolution, nn.Conv3d):
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if self.padding_mode == "zeros":
             if not torch.jit.is_scripting():
-                if not self._reason_for_pytorch(input, weight, bias, self.padding):
+                if not self._goes_to_pytorch(input, weight, bias, self.padding):
                     return self._natively(input, weight, bias, self.padding)
             return F.conv3d(
                 input, weight, bias, self.stride, self.padding, self.dilation, self.groups
             )
         input = F.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
         if not torch.jit.is_scripting():
-            if not self._reason_for_pytorch(input, weight, bias, (0, 0, 0)):
+            if not self._goes_to_pytorch(input, weight, bias, (0, 0, 0)):
                 return self._natively(input, weight, bias, (0, 0, 0))
         return F.conv3d(input, weight, bias, self.stride, 0, self.dilation, self.groups)
 
@@ -127,7 +128,7 @@ class ConvTranspose3d(_Convolution, nn.ConvTranspose3d):
         padding, kernel = list(self.padding), list(self.kernel_size)
         extra = self._output_padding(input, output_size, stride, padding, kernel, 3, dilation)
         if not torch.jit.is_scripting():
-            if not self._reason_for_pytorch(input, weight, self.bias, self.padding, extra):
+            if not self._goes_to_pytorch(input, weight, self.bias, self.padding, extra):
                 return self._natively(input, weight, extra)
         return F.conv_transpose3d(
             input, weight, self.bias, stride, padding, extra, self.groups, dilation

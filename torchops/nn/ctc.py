@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from torchops._arguments import Discrete, as_discrete
+from torchops._wiring.reasons import declined
 from torchops.nn._layer import Layer
 from torchops.ops.ctc import Reduction, as_targets, ctc_loss
 from torchops.routing import rules, stock
@@ -50,7 +51,7 @@ class CTCLoss(Layer, nn.CTCLoss):
         target_lengths: Tensor | None = None,
     ) -> Tensor:
         if not torch.jit.is_scripting():
-            if not rules.any_layer(log_probs, stock=self._swapped):
+            if not declined("ctc_loss", rules.any_layer(log_probs, stock=self._swapped)):
                 return ctc_loss(
                     log_probs,
                     targets,

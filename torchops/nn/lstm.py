@@ -18,10 +18,11 @@ from torch.nn.utils.rnn import PackedSequence
 
 from torchops._arguments import Discrete, as_discrete, as_int, check_tensor
 from torchops._wiring.private import is_tracing, list_stock_weights, script_overload
+from torchops._wiring.reasons import declined
 from torchops.nn._layer import Layer
 from torchops.nn._lstm_signatures import on_packed, on_tensors
-from torchops.ops.lstm import State, split_state
-from torchops.ops.lstm_stack import ALL_STEPS, Stack, Steps, run_at_once, run_packed, run_stack
+from torchops.ops.lstm.operands import State, split_state
+from torchops.ops.lstm.stack import ALL_STEPS, Stack, Steps, run_at_once, run_packed, run_stack
 from torchops.routing import rules, stock
 
 _OP = "nn.LSTM"
@@ -212,7 +213,7 @@ class LSTM(Layer):
             steps = _checked(input, hx, lengths, mask, reset)
             if not isinstance(weights[0], Proxy) and (_is_compiling() or not is_tracing()):
                 self._check(input, hx, weights, steps)
-            if not self._reason_for_pytorch(input, weights, steps, return_cells):
+            if not self._goes_to_pytorch(input, weights, steps, return_cells):
                 return self._natively(input, hx, weights, steps, return_cells)
             lengths, mask, reset = steps[:3]
         else:
@@ -296,16 +297,16 @@ class LSTM(Layer):
             _check_shape("h0", hx[0], (count, *batch, self.proj_size or self.hidden_size))
             _check_shape("c0", hx[1], (count, *batch, self.hidden_size))
 
-    def _reason_for_pytorch(
+    def _goes_to_pytorch(
         self, input: Any, weights: list[Tensor], steps: Steps, return_cells: bool
-    ) -> rules.Reason:
+    ) -> bool:
         """What PyTorch cannot do was asked of us by name, even in a layer that was swapped."""
         only_ours = steps.reset is not None or return_cells
         only_ours = only_ours or (self.training and self.recurrent_dropout > 0)
         packed = isinstance(input, PackedSequence)
         plain = steps is ALL_STEPS and not (only_ours or packed)
         data = input.data if packed else input
-        return rules.lstm(data, weights, self._swapped and not only_ours, plain)
+        return declined("lstm", rules.lstm(data, weights, self._swapped and not only_ours, plain))
 
     def _natively(
         self, input: Any, hx: Any, weights: list[Tensor], steps: Steps, return_cells: bool

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 from torch.fx import Proxy
 
 from torchops._arguments import check_tensor
+from torchops._wiring.reasons import declined
 from torchops.nn._layer import Layer
-from torchops.ops.lstm import State, split_state
-from torchops.ops.lstm_stack import run_at_once, run_cell
+from torchops.ops.lstm.operands import State, split_state
+from torchops.ops.lstm.stack import run_at_once, run_cell
 from torchops.routing import rules, stock
 
 _OP = "nn.LSTMCell"
@@ -33,11 +34,11 @@ class LSTMCell(Layer, nn.LSTMCell):
             streamed = self._streamed(input, hx, weights)
             if streamed is not None:
                 return streamed
-            reason = rules.any_layer(input, weights[0], self._swapped)
             if self._swapped and not isinstance(input, Proxy):
-                if reason or rules.stock_lstm_cell(input, hx, weights):
+                if declined("lstm_cell", rules.stock_lstm_cell(input, hx, weights)):
                     return super().forward(input, hx)
-            if not reason:
+                return self._natively(input, hx, weights)
+            if not declined("lstm_cell", rules.any_layer(input, weights[0], self._swapped)):
                 return self._natively(input, hx, weights)
         return stock.lstm_cell(
             input, hx, self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh

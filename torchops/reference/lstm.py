@@ -99,7 +99,7 @@ def layer(
     return_cells: bool,
     dropout: Tensor | None = None,
 ) -> tuple[Tensor, ...]:
-    """``torch.ops.torchops.lstm``: the output, h_n, c_n, and the cells or an empty tensor."""
+    """Of a padded batch: the output, h_n, c_n, and the cells or an empty tensor."""
     live = live_steps(input, input.shape[0], lengths, mask)
     if live is None:
         live = input.new_ones(input.shape[:2], dtype=torch.bool)

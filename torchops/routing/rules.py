@@ -60,8 +60,10 @@ def any_layer(input: Any, weight: Any = None, stock: bool = False) -> Reason:
     return None
 
 
-def any_function(tensors: Sequence[Tensor]) -> Reason:
+def any_function(tensors: Sequence[Tensor], unknown_keywords: Sequence[str]) -> Reason:
     """For a call inside `accelerated()`, before the rule of its kind."""
+    if unknown_keywords:
+        return f"our kernel has no {unknown_keywords[0]}"
     if _is_compiling():
         return None
     if in_checkpoint():  # whose second pass, outside of the context, must save the same tensors
@@ -87,11 +89,9 @@ def stock_convolution(input: Any, weight: Any, bias: Any, *layer: Any) -> Reason
     shapes = input.shape, weight.shape, None if bias is None else bias.shape
     if _is_compiling() or type(input.numel()) is not int:  # asking would fix the sizes
         return None
-    return None if _sizes_agree(*shapes, *map(_hashable, layer)) else REFUSED
-
-
-def _hashable(option: Any) -> Any:
-    return tuple(option) if type(option) is list else option
+    if list in map(type, layer):
+        layer = tuple(tuple(option) if type(option) is list else option for option in layer)
+    return None if _sizes_agree(*shapes, *layer) else REFUSED
 
 
 @lru_cache(maxsize=1024)
@@ -159,7 +159,21 @@ def stock_lstm_operands(input: Tensor, state: Any, weights: Sequence[Any], *axes
     return None
 
 
-def stock_lstm_cell(input: Tensor, state: Any, weights: Sequence[Any]) -> Reason:
+def stock_lstm(
+    input: Tensor, batch_sizes: Tensor | None, state: Any, weights: Sequence[Any], count: int
+) -> Reason:
+    """For ``torch.lstm``, on time-major or packed input, with `count` layers and directions."""
+    if reason := lstm(input, weights, stock=True, plain=batch_sizes is None):
+        return reason
+    if input.dim() != (3 if batch_sizes is None else 2) or not len(input):
+        return REFUSED
+    batch = input.shape[1] if batch_sizes is None else int(batch_sizes[0])
+    return stock_lstm_operands(input, state, weights, count, batch)
+
+
+def stock_lstm_cell(input: Any, state: Any, weights: Sequence[Any]) -> Reason:
+    if reason := any_layer(input, weights[0], stock=True):
+        return reason
     if input.dim() not in (1, 2) or not isinstance(state, tuple | list | None):
         return REFUSED
     return stock_lstm_operands(input, state, weights, *input.shape[:-1])

@@ -11,12 +11,13 @@ from torch import Tensor
 from torchops._operands import is_channels_last
 from torchops._wiring.autocast import autocast_dtype
 from torchops._wiring.private import is_tracing
-from torchops.ops.gelu import gelu as _gelu
-from torchops.ops.max_pool3d import max_pool3d as _max_pool3d
-from torchops.ops.prelu import prelu as _prelu
-from torchops.ops.upsample3d import upsample3d
-from torchops.ops.volume_norm import volume_norm, with_statistics
-from torchops.ops.volume_norm_factors import fusable_norm
+from torchops._wiring.reasons import declined
+from torchops.ops.volume.gelu import gelu as _gelu
+from torchops.ops.volume.max_pool3d import max_pool3d as _max_pool3d
+from torchops.ops.volume.norm import volume_norm, with_statistics
+from torchops.ops.volume.norm_factors import fusable_norm
+from torchops.ops.volume.prelu import prelu as _prelu
+from torchops.ops.volume.upsample3d import upsample3d
 from torchops.routing import volume_rules as rules
 
 
@@ -71,7 +72,9 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor | None:
     layer = (running_mean, running_var), (weight, bias), training, True, eps
-    return None if rules.channel_norm(input, *layer) else _normalize(input, *layer, momentum)
+    if declined("volume_norm", rules.channel_norm(input, *layer)):
+        return None
+    return _normalize(input, *layer, momentum)
 
 
 def instance_norm(
@@ -88,7 +91,7 @@ def instance_norm(
 ) -> Tensor | None:
     """PyTorch's result is contiguous, whatever the input is."""
     layer = (running_mean, running_var), (weight, bias), use_input_stats, False, eps
-    if not rules.channel_norm(input, *layer):
+    if not declined("volume_norm", rules.channel_norm(input, *layer)):
         return _normalize(input if keeps_format else input.contiguous(), *layer, momentum)
     if not isinstance(input, Tensor) or torch.compiler.is_compiling() or is_tracing():
         return None
@@ -105,7 +108,7 @@ def group_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor | None:
-    if rules.group_norm(input, num_groups, weight, bias):
+    if declined("volume_norm", rules.group_norm(input, num_groups, weight, bias)):
         return None
     return (fusable_norm if _fuses() else volume_norm)(input, num_groups, weight, bias, eps)
 
@@ -120,7 +123,7 @@ def max_pool3d(
     return_indices: bool = False,
 ) -> Tensor | None:
     window = kernel_size, stride, padding, dilation
-    if rules.max_pool3d(input, window, ceil_mode, return_indices):
+    if declined("max_pool3d", rules.max_pool3d(input, window, ceil_mode, return_indices)):
         return None
     input = input.float() if autocast_dtype(input) else input  # as autocast does for PyTorch's
     return _max_pool3d(input, *window, ceil_mode)
@@ -136,14 +139,15 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor | None:
     rare = bool(recompute_scale_factor or antialias)
-    if rules.interpolate(input, size, scale_factor, mode, align_corners, rare):
+    reason = rules.interpolate(input, size, scale_factor, mode, align_corners, rare)
+    if declined("upsample3d", reason):
         return None
     return upsample3d(input, size, scale_factor, mode, bool(align_corners))
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor | None:
-    return None if rules.prelu(input, weight) else _prelu(input, weight)
+    return None if declined("prelu", rules.prelu(input, weight)) else _prelu(input, weight)
 
 
 def gelu(input: Tensor, *, approximate: str = "none") -> Tensor | None:
-    return None if rules.gelu(input, approximate) else _gelu(input)
+    return None if declined("gelu", rules.gelu(input, approximate)) else _gelu(input)

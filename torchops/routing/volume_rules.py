@@ -20,6 +20,8 @@ _PRELU_EFFORT = 4  # PyTorch's backward is a scalar loop
 _MANY_CHANNELS = 64
 _LARGEST_WINDOW, _LONGEST_AXIS = 1 << 20, 1 << 24
 
+NO_VOLUME = "our kernel takes only tensors of five axes"
+NO_INDICES = "our kernel has no return_indices"
 _CHANNELS_LAST = "with channels last, PyTorch's kernel is faster"
 _FUSED = "the compiler fuses PyTorch's with its neighbours"
 _is_compiling = torch.compiler.is_compiling
@@ -30,8 +32,10 @@ def any_volume(input: Any, *others: Tensor | None, effort: float = 1) -> Reason:
     that it needs no lowering. `others` have a value for each channel."""
     if type(input) is not Tensor:
         return "the input is of a tensor subclass: pass a plain tensor"
-    if not input.is_cpu or input.dim() != 5:
-        return "our kernel takes only tensors of five axes, on the CPU"
+    if input.dim() != 5:
+        return NO_VOLUME
+    if not input.is_cpu:
+        return "our kernel is for the CPU"
     small = input.numel() < round(FEWEST_VOLUME_ELEMENTS / effort)
     if _is_compiling():
         # Without a guard, so that a dynamic size compiles once.
@@ -96,7 +100,7 @@ def max_pool3d(input: Tensor, window: tuple[Any, ...], ceil_mode: bool, indices:
     if reason := any_volume(input):
         return reason
     if indices:
-        return "our kernel has no return_indices"
+        return NO_INDICES
     if _has_inner_channels(input):
         return _CHANNELS_LAST
     kernel, stride, padding, dilation = map(for_each_axis, window)

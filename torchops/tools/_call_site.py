@@ -7,7 +7,11 @@ from typing import NamedTuple
 
 import torch
 
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, torch.__file__))
+from torchops._wiring import eager
+
+_LIBRARIES = tuple(
+    os.path.dirname(file) + os.sep for file in (__file__, eager.__file__, torch.__file__)
+)
 
 
 class Site(NamedTuple):

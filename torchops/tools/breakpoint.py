@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchops._arguments import check_tensor
+from torchops._wiring.eager import eager
 from torchops._wiring.private import (
     is_batched_grad,
     is_wrapper,
@@ -17,7 +18,6 @@ from torchops._wiring.private import (
     unwrap,
 )
 from torchops.tools._call_site import Site, call_site
-from torchops.tools._eager import eager
 
 
 class Event(NamedTuple):

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchops._arguments import check_tensor
 from torchops._operands import as_axis, batch_first
+from torchops._wiring.eager import eager
 from torchops._wiring.function import primals
 from torchops._wiring.private import (
     in_make_fx,
@@ -16,7 +17,6 @@ from torchops._wiring.private import (
     tree_leaves,
     tree_map_only,
 )
-from torchops.tools._eager import eager
 
 _OP = "external_loss"
 

@@ -13,10 +13,10 @@ from torchops._arguments import as_discrete, check_tensor
 from torchops._native import ops
 from torchops._wiring.autocast import to_float32
 from torchops._wiring.autograd import wire
+from torchops._wiring.eager import eager
 from torchops._wiring.function import NativeFunction
 from torchops._wiring.private import assert_async, run_kernel, save
 from torchops.tools._call_site import call_site
-from torchops.tools._eager import eager
 from torchops.tools._native_build import digest
 from torchops.tools._native_declaration import Array, check_placement, is_name, parse
 from torchops.tools._native_program import Pass, Program

@@ -20,9 +20,25 @@ template <class T>
 void probe_product(const ProbedProduct<T>& p) {
   const MatrixView<const T> a{p.a, p.a_strides[0], p.a_strides[1]};
   const MatrixView<const T> b{p.b, p.b_strides[0], p.b_strides[1]};
-  cpu::parallel_for(p.rows, 4 * kTileRows, [&](int64_t begin, int64_t end) {
-    gemm<T>(end - begin, p.columns, p.depth, a.from(begin, 0), b,
-            {p.product + begin * p.columns, p.columns});
+  // As in the LSTM, a block of panels stays in L2 while a few rows at a time pass by it.
+  constexpr int64_t kWidth = kPanelWidth<T>, kBlockColumns = 512 / sizeof(T), kBlockRows = 48;
+  cpu::parallel_for(ceil_div(p.columns, kBlockColumns), 1, [&](int64_t begin, int64_t end) {
+    const cpu::Buffer<T> panels(p.depth * kBlockColumns);
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t first = block * kBlockColumns,
+                    width = std::min(kBlockColumns, p.columns - first);
+      for (int64_t j = 0; j < width; j += kWidth) {
+        pack_panel(b.from(0, first + j), p.depth, width - j, kPanelVectors,
+                   panels.data() + j * p.depth);
+      }
+      for (int64_t i = 0; i < p.rows; i += kBlockRows) {
+        for (int64_t j = 0; j < width; j += kWidth) {
+          multiply_panel<T>(std::min(kBlockRows, p.rows - i), std::min(kWidth, width - j), p.depth,
+                            a.from(i, 0), panels.data() + j * p.depth, nullptr,
+                            {p.product + i * p.columns + first + j, p.columns});
+        }
+      }
+    }
   });
 }
 

@@ -4,9 +4,7 @@
 
 #include <vector>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
+#include "ops/conv3d/costs.h"
 
 namespace torchops {
 namespace {
@@ -14,23 +12,6 @@ namespace {
 // Under these, oneDNN's setup or its narrow vectors cost more than its arithmetic saves.
 constexpr double kFewestCycles = 3e6;
 constexpr int64_t kFewestChannels = 32;
-// For each multiplication with AVX512-BF16, with its reordering, on the scale of our estimates.
-constexpr double kStockCycles = 0.022;
-
-struct Hardware {
-  bool bfloat16_vectors = false, bfloat16_tiles = false, half_tiles = false;
-
-  Hardware() {
-#if defined(__x86_64__)
-    unsigned a, b, c, d;
-    if (__get_cpuid_count(7, 0, &a, &b, &c, &d)) bfloat16_tiles = d >> 22 & 1;  // AMX-BF16
-    if (__get_cpuid_count(7, 1, &a, &b, &c, &d)) {
-      bfloat16_vectors = a >> 5 & 1;  // AVX512-BF16
-      half_tiles = a >> 21 & 1;       // AMX-FP16
-    }
-#endif
-  }
-};
 
 using torch::stable::detail::from;
 using torch::stable::detail::to;
@@ -50,20 +31,19 @@ Tensor laid_out_as(const Tensor& output, const Tensor& result) {
 }  // namespace
 
 bool stock_is_faster(const Conv3d& conv, double cycles) {
-  static const Hardware hardware;
-  if (cpu::active_isa() != cpu::Isa::kAvx512 || cycles < kFewestCycles ||
-      std::min(conv.sources(), conv.targets()) < kFewestChannels) {
+  if (cycles < kFewestCycles || std::min(conv.sources(), conv.targets()) < kFewestChannels) {
     return false;
   }
-  if (conv.source.element == Element::kHalf) return hardware.half_tiles;
+  const cpu::NarrowUnits units = cpu::active_narrow_units();
+  if (conv.source.element == Element::kHalf) return units.half_tiles;
   if (conv.source.element != Element::kBFloat16) return false;
   // Vectors double the rate, which fewer multiplications may make up for, and which PyTorch loses
   // again on strided gradients in any other format than channels-last.
   const bool reorders = conv.transposed && conv.source.channel_stride != 1;
   const double products = (conv.transposed ? conv.source : conv.target).voxels() * conv.groups *
                           conv.sources() * conv.targets() * conv.taps();
-  const bool saves = cycles < products * kStockCycles;
-  return hardware.bfloat16_tiles || (hardware.bfloat16_vectors && !saves && !reorders);
+  const bool saves = cycles < products * conv3d_costs.stock_bfloat16_product;
+  return units.bfloat16_tiles || (units.bfloat16_vectors && !saves && !reorders);
 }
 
 Tensor run_stock(const StockCall& call, const Tensor& result) {

@@ -1,4 +1,5 @@
 // The FFT product's schemas, and its CPU back end.
+#include "core/notes.h"
 #include "ops/fft_product/front_end.h"
 
 namespace torchops {
@@ -43,13 +44,17 @@ struct CpuBackend {
   template <class S>
   static void multiply(const Checks&, Device, const ComplexProduct<S>& problem,
                        bool frequency_is_fast) {
+    const auto run = [&](const char* name, auto kernel) {
+      note(name);
+      kernel(problem);
+    };
     if (!frequency_is_fast) {
-      if (is_tiny(problem)) return TORCHOPS_ON_CPU(multiply_tiny<S>)(problem);
-      if (is_dots(problem)) return TORCHOPS_ON_CPU(multiply_dots<S>)(problem);
-      return TORCHOPS_ON_CPU(multiply_each_frequency<S>)(problem);
+      if (is_tiny(problem)) return run("tiny", TORCHOPS_ON_CPU(multiply_tiny<S>));
+      if (is_dots(problem)) return run("dots", TORCHOPS_ON_CPU(multiply_dots<S>));
+      return run("each frequency", TORCHOPS_ON_CPU(multiply_each_frequency<S>));
     }
-    if (is_thin(problem)) return TORCHOPS_ON_CPU(multiply_thin<S>)(problem);
-    TORCHOPS_ON_CPU(multiply_across_frequencies<S>)(problem);
+    if (is_thin(problem)) return run("thin", TORCHOPS_ON_CPU(multiply_thin<S>));
+    run("across frequencies", TORCHOPS_ON_CPU(multiply_across_frequencies<S>));
   }
 };
 

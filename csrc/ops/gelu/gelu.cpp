@@ -1,7 +1,7 @@
 // The schemas of gelu, its checks and allocations. Other devices run PyTorch's.
 #include "ops/gelu/gelu.h"
 
-#include "core/volumes.h"
+#include "volume/dense.h"
 
 namespace torchops {
 namespace {

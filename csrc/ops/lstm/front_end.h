@@ -10,20 +10,17 @@ template <class Backend>
 class LstmFrontEnd {
  public:
   static void implement(torch::stable::detail::StableLibrary& library) {
-    library.impl("lstm", guarded<forward</*Plain=*/true, /*Saving=*/false>>);
-    library.impl("lstm_forward", guarded<forward<true, true>>);
-    library.impl("lstm_backward", guarded<backward<true>>);
-    library.impl("lstm_layer", guarded<forward<false, false>>);
-    library.impl("lstm_layer_forward", guarded<forward<false, true>>);
-    library.impl("lstm_layer_backward", guarded<backward<false>>);
+    library.impl("lstm_layer", guarded<forward</*Saving=*/false>>);
+    library.impl("lstm_layer_forward", guarded<forward</*Saving=*/true>>);
+    library.impl("lstm_layer_backward", guarded<backward>);
   }
 
  private:
-  template <bool Plain, bool Saving>
+  template <bool Saving>
   static void forward(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*results*/) {
     using torch::stable::detail::from;
     StableIValue* arguments = stack;
-    const LstmLayer layer(arguments, Plain);
+    const LstmLayer layer(arguments);
     const LstmSizes& sizes = layer.sizes;
     const LstmResultTensors results{
         layer.empty(layer.sequence_shape(sizes.output)),
@@ -38,7 +35,6 @@ class LstmFrontEnd {
   }
 
   // Bit i of `wanted` asks for the gradient of argument i. The others come back empty.
-  template <bool Plain>
   static void backward(StableIValue* stack, uint64_t /*arguments*/, uint64_t /*results*/) {
     using torch::stable::detail::from;
     using torch::stable::detail::to;
@@ -46,7 +42,7 @@ class LstmFrontEnd {
     for (int index = 0; index < 4; ++index) grads[index] = to<OptionalTensor>(stack[index]);
     OptionalTensor saved = to<Tensor>(stack[4]);
     StableIValue* arguments = stack + 5;
-    const LstmLayer layer(arguments, Plain);
+    const LstmLayer layer(arguments);
     const auto wanted = to<int64_t>(*arguments);
     const LstmSizes& sizes = layer.sizes;
 

@@ -5,6 +5,8 @@
 namespace torchops {
 namespace {
 
+constexpr int64_t kOfInput = -1;  // as both `frames` and `rows`: every step of a padded input
+
 // Errors use the names of the public call that leads here.
 struct Caller {
   const char* op;
@@ -57,25 +59,24 @@ LstmSchedule read_schedule(const Checks& check, const LstmSizes& sizes,
   return {std::move(ends), std::move(unmasked), flags("reset", reset)};
 }
 
-LstmLayer::LstmLayer(StableIValue*& stack, bool plain) : sizes{}, rows(0) {
+LstmLayer::LstmLayer(StableIValue*& stack) : sizes{}, rows(0) {
   using torch::stable::detail::to;
-  for (int index = 0; index < (plain ? kDropout : kTensorCount); ++index) {
+  for (int index = 0; index < kTensorCount; ++index) {
     const bool required = index == kInput || index == kWeightHh;
     tensors[index] = required ? to<Tensor>(*stack++) : to<OptionalTensor>(*stack++);
   }
   reverse_ = to<bool>(*stack++);
   return_cells = to<bool>(*stack++);
-  if (!plain) {
-    sizes.frames = to<int64_t>(*stack++);
-    rows = to<int64_t>(*stack++);
-    sizes.packed_input = tensors[kInput]->dim() == 2;
-    sizes.packed_results = to<bool>(*stack++);
-    sizes.bfloat16 = to<bool>(*stack++);
-  }
-  check_operands(plain);
+  sizes.frames = to<int64_t>(*stack++);
+  rows = to<int64_t>(*stack++);
+  sizes.packed_results = to<bool>(*stack++);
+  sizes.bfloat16 = to<bool>(*stack++);
+  check_operands();
 }
 
-void LstmLayer::check_operands(bool plain) {
+void LstmLayer::check_operands() {
+  const bool all_steps = sizes.frames == kOfInput && rows == kOfInput;
+  sizes.packed_input = !all_steps && tensors[kInput]->dim() == 2;
   const bool two_way = tensors[kPerDirection + kWeightHh].has_value();
   const auto& [op, names] = tensors[kWeightIh] ? kModule : two_way ? kTwoWay : kOneWay;
   check = Checks(op);
@@ -92,14 +93,14 @@ void LstmLayer::check_operands(bool plain) {
   }
   const int64_t hidden = (tensors[kWeightHr] ? *tensors[kWeightHr] : weight_hh).size(1);
   const int64_t gates = checked_product(check, {4, hidden});
-  if (plain) sizes.frames = input.size(0);
+  if (all_steps) sizes.frames = input.size(0);
   sizes.batch = sizes.packed_input ? tensors[kLengths]->size(0) : input.size(1);
   sizes.directions = two_way ? 2 : 1;
   sizes.input = tensors[kWeightIh] ? tensors[kWeightIh]->size(1) : gates;
   sizes.hidden = hidden;
   sizes.output = weight_hh.size(1);
   const int64_t steps = checked_product(check, {sizes.frames, sizes.batch});
-  if (plain) rows = steps;
+  if (all_steps) rows = steps;
   check(0 <= rows && rows <= steps, "rows must be between 0 and ", steps, ", got ", rows);
   check(!tensors[kWeightIh] || (hidden > 0 && sizes.input > 0), "weight_ih must not be empty");
   check(!tensors[kWeightHr] || (hidden > 0 && sizes.output > 0), "weight_hr must not be empty");

@@ -20,7 +20,7 @@ enum LstmArgument {
   kLengths = kDifferentiableCount,
   kMask,
   kReset,
-  kDropout,  // which the plain ops lack
+  kDropout,
   kTensorCount
 };
 
@@ -38,9 +38,8 @@ void check_discrete_shapes(const Checks& check, const LstmSizes& sizes,
 
 class LstmLayer {
  public:
-  // Takes over the values of a boxed call, and moves `stack` past them. The plain ops have neither
-  // dropout nor the options after return_cells.
-  LstmLayer(StableIValue*& stack, bool plain);
+  // Takes over the values of a boxed call, and moves `stack` past them.
+  explicit LstmLayer(StableIValue*& stack);
 
   bool is_reversed(int direction) const { return reverse_ != (direction == 1); }
   // (batch, width) for one direction, (2, batch, width) for two.
@@ -117,7 +116,7 @@ class LstmLayer {
   }
 
   std::vector<int64_t> frames_shape(bool packed, int64_t width) const;
-  void check_operands(bool plain);
+  void check_operands();
 
   bool reverse_;
 };

@@ -40,30 +40,23 @@ struct CpuBackend {
 }  // namespace
 
 // A second direction runs against the first. Without an input of its own it shares the first's.
-#define LSTM_TENSORS                                                                     \
+// An input of two axes is packed, and so are the results with `packed`. See LstmSizes.
+#define INPUTS                                                                           \
   "Tensor input, Tensor? weight_ih, Tensor? bias, Tensor weight_hh, Tensor? weight_hr, " \
   "Tensor? input_reverse, Tensor? weight_ih_reverse, Tensor? bias_reverse, "             \
   "Tensor? weight_hh_reverse, Tensor? weight_hr_reverse, Tensor? h0, Tensor? c0, "       \
-  "Tensor? lengths, Tensor? mask, Tensor? reset, "
-#define PLAIN_INPUTS LSTM_TENSORS "bool reverse, bool return_cells"
-// An input of two axes is packed, and so are the results with `packed`. See LstmSizes.
-#define LAYER_INPUTS                                                               \
-  LSTM_TENSORS                                                                     \
-  "Tensor? dropout, bool reverse, bool return_cells, SymInt frames, SymInt rows, " \
-  "bool packed, bool bfloat16"
-#define LSTM_RESULTS "Tensor output, Tensor h_n, Tensor c_n, Tensor cells"
-#define DEFINE_LSTM(name, inputs)                                                   \
-  library.def(name "(" inputs ") -> (" LSTM_RESULTS ")");                           \
-  library.def(name "_forward(" inputs ") -> (" LSTM_RESULTS ", Tensor saved)");     \
-  library.def(name                                                                  \
-              "_backward(Tensor? grad_output, Tensor? grad_h_n, Tensor? grad_c_n, " \
-              "Tensor? grad_cells, Tensor saved, " inputs                           \
-              ", int wanted) -> (Tensor, Tensor, "                                  \
-              "Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)")
+  "Tensor? lengths, Tensor? mask, Tensor? reset, Tensor? dropout, bool reverse, "        \
+  "bool return_cells, SymInt frames, SymInt rows, bool packed, bool bfloat16"
+#define RESULTS "Tensor output, Tensor h_n, Tensor c_n, Tensor cells"
 
 STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
-  DEFINE_LSTM("lstm", PLAIN_INPUTS);
-  DEFINE_LSTM("lstm_layer", LAYER_INPUTS);
+  library.def("lstm_layer(" INPUTS ") -> (" RESULTS ")");
+  library.def("lstm_layer_forward(" INPUTS ") -> (" RESULTS ", Tensor saved)");
+  library.def(
+      "lstm_layer_backward(Tensor? grad_output, Tensor? grad_h_n, Tensor? grad_c_n, "
+      "Tensor? grad_cells, Tensor saved, " INPUTS
+      ", int wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, Tensor, "
+      "Tensor, Tensor, Tensor)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) { LstmFrontEnd<CpuBackend>::implement(library); }

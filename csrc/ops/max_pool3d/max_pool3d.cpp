@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <tuple>
 
-#include "core/volumes.h"
+#include "volume/dense.h"
 
 namespace torchops {
 namespace {

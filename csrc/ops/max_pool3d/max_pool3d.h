@@ -2,8 +2,8 @@
 #pragma once
 
 #include "core/scalar.h"
-#include "core/volume_shape.h"
 #include "cpu/isa.h"
+#include "volume/shape.h"
 
 namespace torchops {
 

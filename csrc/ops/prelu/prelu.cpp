@@ -3,7 +3,7 @@
 
 #include <tuple>
 
-#include "core/volumes.h"
+#include "volume/dense.h"
 
 namespace torchops {
 namespace {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/volumes.h"
+#include "volume/dense.h"
 
 namespace torchops {
 namespace {

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "core/scalar.h"
-#include "core/volume_shape.h"
 #include "cpu/isa.h"
+#include "volume/shape.h"
 
 namespace torchops {
 

@@ -1,9 +1,9 @@
 // The norms' schemas, checks and allocations. Other devices run their definition.
 #include <tuple>
 
-#include "core/volumes.h"
 #include "cpu/uneven_tasks.h"
-#include "ops/volume_norm/statistics.h"
+#include "volume/dense.h"
+#include "volume/statistics.h"
 
 namespace torchops {
 namespace {

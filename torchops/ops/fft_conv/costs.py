@@ -1,51 +1,95 @@
 """What a convolution costs, by FFT, by our direct kernels and by PyTorch's.
 
-A cost is nanoseconds for a forward pass, or for a third of both passes; only ratios matter. The
-CPU's constants are fitted to some hundreds of random layers on two x86 cores.
+A cost is nanoseconds for a forward pass, or for a third of both passes; only ratios matter.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
-from torch.backends.cpu import get_cpu_capability
 
+from torchops._native import _C
 from torchops.ops.fft_conv.problem import Problem
 
-# By FFT on a CPU.
-CALL_NS, FFT_INFERENCE_SHARE, FLOAT64_FACTOR = 180_000, 0.8, 2
-# With AVX-512 the direct kernels gain more than the transforms and their copies do.
-RELATIVE_SLOWNESS = 1.4 if get_cpu_capability() == "AVX512" else 1
-TILE_NS, LINE_NS = 25, 1  # to cut or paste a tile, and each line along its last axis
-# These are per real of a spectrum.
-OCTAVE_NS, CACHED_OCTAVES, LARGE_OCTAVE_NS = 0.027, 15, 0.06  # per doubling, and past the cache
-SIGNAL_READ_NS, WEIGHT_READ_NS, MULTIPLICATION_NS = 0.1, 0.12, 0.043  # in the product
 
-# By conv3d's direct kernels. The costs are per call, per vector of products, per such vector as if
-# no lane were idle, per element read or written, and per weight.
-NATIVE_NS = {
-    "inference": (29_000, 0.023, 0.08, 0.13, 0.55),
-    "training": (58_000, 0.1, 0.05, 0.18, 1),
-}
-NATIVE_LANES = 16
+@dataclass
+class Costs:
+    """Fitted to some hundreds of random layers on two cores of an AMD Zen 2, and the factor for
+    AVX-512 on an Intel Ice Lake. ``python -m benchmarks.fit.fft_conv`` fits them again."""
 
-# PyTorch on a CPU, when it unfolds each group's input into a matrix.
+    # By FFT. With AVX-512 the direct kernels gain more than the transforms and their copies do.
+    call: float = 180_000
+    inference_share: float = 0.8
+    float64_factor: float = 2
+    avx512_factor: float = 1.4
+    # To cut or paste a tile, and each line along its last axis.
+    tile: float = 25
+    line: float = 1
+    # Per real of a spectrum: for each doubling, for each past the cache, and in the product.
+    octave: float = 0.027
+    large_octave: float = 0.06
+    signal_read: float = 0.1
+    weight_read: float = 0.12
+    multiplication: float = 0.043
+
+    # By conv3d's direct kernels: per call, per vector of products, per such vector as if no lane
+    # were idle, per element read or written, and per weight. Then the same in training.
+    native_call: float = 29_000
+    native_vector: float = 0.023
+    native_full_vector: float = 0.08
+    native_element: float = 0.13
+    native_weight: float = 0.55
+    native_call_training: float = 58_000
+    native_vector_training: float = 0.1
+    native_full_vector_training: float = 0.05
+    native_element_training: float = 0.18
+    native_weight_training: float = 1
+
+    # By PyTorch, when it unfolds each group's input into a matrix.
+    unfold_call: float = 30_000
+    unfold_group: float = 7_000
+    unfold_output: float = 0.4
+    unfold_in_cache: float = 0.35
+    unfold_in_memory: float = 1.8
+    unfold_multiplication: float = 0.02
+    unfold_inference_share: float = 0.7
+    # By oneDNN, depthwise.
+    depthwise_call: float = 100_000
+    depthwise_element: float = 0.2
+    depthwise_unrolled_tap: float = 0.03
+    depthwise_wide_tap: float = 0.5
+    depthwise_plain_tap_training: float = 0.25
+    depthwise_tap_training: float = 0.55
+    # With rows of taps that are too wide to unroll.
+    wide_call: float = 90_000
+    wide_multiplication: float = 0.01
+    wide_output_tap: float = 0.03
+    wide_input_tap: float = 0.3
+    wide_input_tap_training: float = 0.55
+    # In blocks of channels, into which it reorders each element.
+    blocked_call: float = 130_000
+    blocked_multiplication: float = 0.007
+    blocked_tap: float = 0.05
+    blocked_tap_training: float = 0.6
+    gradient_output_tap: float = 0.025
+    reorder: float = 0.17
+    reorder_training: float = 0.25
+
+
+NS = Costs()
+
+HAS_AVX512 = _C.isa() == "avx512"
+CACHED_OCTAVES, CACHED_MATRIX_ELEMENTS, NATIVE_LANES = 15, 4e6, 16
 MOST_UNFOLDED_INPUTS = 20480  # elements, over which a lone float32 item goes to oneDNN
-UNFOLD_CALL_NS, UNFOLD_GROUP_NS, UNFOLD_OUTPUT_NS = 30_000, 7_000, 0.4
-CACHED_MATRIX_ELEMENTS, UNFOLD_IN_CACHE_NS, UNFOLD_IN_MEMORY_NS = 4e6, 0.35, 1.8
-UNFOLD_MULTIPLICATION_NS, UNFOLD_INFERENCE_SHARE = 0.02, 0.7
-# oneDNN. Its unrolled kernels take rows of so many taps, or going forward of so much padding.
+# oneDNN's unrolled kernels take rows of so many taps, or going forward of so much padding.
 MOST_UNROLLED_TAPS, MOST_UNROLLED_PADDING, BLOCK_CHANNELS = 14, 6, 16
-DEPTHWISE_CALL_NS, DEPTHWISE_ELEMENT_NS = 100_000, 0.2
-DEPTHWISE_TAP_NS = {"unrolled": 0.03, "wide": 0.5, "plain training": 0.25, "training": 0.55}
-WIDE_CALL_NS, WIDE_MULTIPLICATION_NS, WIDE_OUTPUT_TAP_NS = 90_000, 0.01, 0.03
-WIDE_INPUT_TAP_NS = {"inference": 0.3, "training": 0.55}
-BLOCKED_CALL_NS, BLOCKED_MULTIPLICATION_NS, GRADIENT_OUTPUT_TAP_NS = 130_000, 0.007, 0.025
-BLOCKED_TAP_NS = {"inference": 0.05, "training": 0.6}
-REORDER_NS = {"inference": 0.17, "training": 0.25}  # per element
-
-# To choose the tiles on a GPU, from an H100's rates.
+# To choose the tiles on a GPU, from an H100's published rates.
 GPU_CROSSING_NS, GPU_MULTIPLICATION_NS = 0.004, 1e-4
+
+
+def _for_use(name: str, training: bool) -> float:
+    return getattr(NS, f"{name}_training" if training else name)
 
 
 def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
@@ -59,13 +103,14 @@ def by_fft(problem: Problem, sizes: Sequence[int]) -> float:
     length = 2 * problem.frequencies(sizes)
     weight_lines = math.prod(axis.kernel for axis in problem.axes[:-1])
     octaves = math.log2(length)
-    transform = OCTAVE_NS * octaves + LARGE_OCTAVE_NS * max(octaves - CACHED_OCTAVES, 0)
-    per_real = signals * (transform + SIGNAL_READ_NS) + pairs * (transform + WEIGHT_READ_NS)
-    per_real += MULTIPLICATION_NS * rows * pairs
-    copies = (signals + pairs) * TILE_NS
-    copies += (signals * math.prod(sizes[:-1]) + pairs * weight_lines) * LINE_NS
-    per_real *= FLOAT64_FACTOR if is_double else 1
-    return RELATIVE_SLOWNESS * (CALL_NS + problem.groups * (copies + length * per_real))
+    transform = NS.octave * octaves + NS.large_octave * max(octaves - CACHED_OCTAVES, 0)
+    per_real = signals * (transform + NS.signal_read) + pairs * (transform + NS.weight_read)
+    per_real += NS.multiplication * rows * pairs
+    copies = (signals + pairs) * NS.tile
+    copies += (signals * math.prod(sizes[:-1]) + pairs * weight_lines) * NS.line
+    per_real *= NS.float64_factor if is_double else 1
+    slowness = NS.avx512_factor if HAS_AVX512 else 1
+    return slowness * (NS.call + problem.groups * (copies + length * per_real))
 
 
 def natively(problem: Problem, training: bool) -> float:
@@ -79,7 +124,8 @@ def natively(problem: Problem, training: bool) -> float:
     taps = math.prod(axis.kernel for axis in axes)
     moved = width * groups * (read * inputs + written * outputs)
     counts = 1, written * taps * vectors, written * taps * pairs / lanes, moved, taps * pairs
-    rates = NATIVE_NS["training" if training else "inference"]
+    names = "call", "vector", "full_vector", "element", "weight"
+    rates = (_for_use(f"native_{name}", training) for name in names)
     return sum(count * rate for count, rate in zip(counts, rates, strict=True))
 
 
@@ -99,26 +145,29 @@ def directly(problem: Problem, training: bool) -> float:
     lengths, kernel = [axis.length for axis in axes], [axis.kernel for axis in axes]
     read = batch * groups * math.prod(lengths)
     written = batch * groups * math.prod(axis.outputs for axis in axes)
-    taps, use = written * math.prod(kernel), "training" if training else "inference"
+    taps = written * math.prod(kernel)
     if is_unfolded(problem):
         unfolded = taps * inputs * dtype.itemsize / 4
         cached = unfolded < CACHED_MATRIX_ELEMENTS * groups
-        per_element = UNFOLD_MULTIPLICATION_NS * outputs
-        per_element += UNFOLD_IN_CACHE_NS if cached else UNFOLD_IN_MEMORY_NS
-        work = unfolded * per_element + UNFOLD_OUTPUT_NS * written * outputs
-        share = 1 if training else UNFOLD_INFERENCE_SHARE
-        return UNFOLD_CALL_NS + UNFOLD_GROUP_NS * groups + share * work
+        per_element = NS.unfold_multiplication * outputs
+        per_element += NS.unfold_in_cache if cached else NS.unfold_in_memory
+        work = unfolded * per_element + NS.unfold_output * written * outputs
+        share = 1 if training else NS.unfold_inference_share
+        return NS.unfold_call + NS.unfold_group * groups + share * work
     wide = kernel[-1] > MOST_UNROLLED_TAPS and (training or axes[-1].before > MOST_UNROLLED_PADDING)
     if groups > 1 and inputs == 1:
         plain = len(axes) < 3 and all(axis.dilation == 1 for axis in axes)
-        route = ("plain training" if plain else use) if training else "wide" if wide else "unrolled"
-        work = taps * DEPTHWISE_TAP_NS[route] + DEPTHWISE_ELEMENT_NS * read * outputs
-        return DEPTHWISE_CALL_NS + work
+        if training:
+            per_tap = NS.depthwise_plain_tap_training if plain else NS.depthwise_tap_training
+        else:
+            per_tap = NS.depthwise_wide_tap if wide else NS.depthwise_unrolled_tap
+        work = taps * per_tap + NS.depthwise_element * read * outputs
+        return NS.depthwise_call + work
     if wide and (training or inputs > 4):
-        per_input = WIDE_MULTIPLICATION_NS * outputs + WIDE_INPUT_TAP_NS[use]
-        return WIDE_CALL_NS + taps * (inputs * per_input + WIDE_OUTPUT_TAP_NS * outputs)
+        per_input = NS.wide_multiplication * outputs + _for_use("wide_input_tap", training)
+        return NS.wide_call + taps * (inputs * per_input + NS.wide_output_tap * outputs)
     block = BLOCK_CHANNELS if groups == 1 else 1
     reordered = read * max(inputs, block) + written * max(outputs, block)
-    per_tap = BLOCKED_MULTIPLICATION_NS * inputs * max(outputs, BLOCK_CHANNELS)
-    per_tap += BLOCKED_TAP_NS[use] + training * GRADIENT_OUTPUT_TAP_NS * outputs
-    return BLOCKED_CALL_NS + taps * per_tap + REORDER_NS[use] * reordered
+    per_tap = NS.blocked_multiplication * inputs * max(outputs, BLOCK_CHANNELS)
+    per_tap += _for_use("blocked_tap", training) + training * NS.gradient_output_tap * outputs
+    return NS.blocked_call + taps * per_tap + _for_use("reorder", training) * reordered

@@ -13,12 +13,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchops._native import ops
+from torchops._native import _C, ops
 from torchops._operands import batch_merged
 from torchops._wiring.autocast import to_16_bits
 from torchops._wiring.autograd import wire
 from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.private import run_kernel
+from torchops._wiring.reasons import declined, listeners
 from torchops.ops.fft_conv import native
 from torchops.ops.fft_conv.overlap_save import OverlapSave, Store
 from torchops.ops.fft_conv.planning import Plan, is_unsafe_in_pytorch, plan, suits_native
@@ -32,6 +33,11 @@ METHODS = get_args(Method)
 _DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
 _LONGEST_AXIS = 2**48
+_NOT_BY_FFT = {
+    "auto": 'a direct convolution suits this call better; method="fft" keeps our kernel',
+    "direct": 'method="direct" was asked for',
+    "fft": "the call is empty",
+}
 # A transform's relative error, and the share of a weight's largest gradient that may be error.
 _ROUNDING = {torch.float32: 2.0**-22, torch.float64: 2.0**-51}
 _MOST_NOISE = {torch.float32: 1e-4, torch.float64: 1e-10}
@@ -83,6 +89,8 @@ def checked_problem(input: Tensor, weight: Tensor, bias: Tensor | None, *options
         check_like("bias", bias, kernel[:1], input)
     if groups < 1 or kernel[0] % groups:
         raise error(f"groups must divide the {kernel[0]} output channels, got {groups}")
+    if not kernel[0]:
+        raise error(f"weight must have at least one filter, got shape {kernel}")
     if shape[1] != groups * kernel[1]:
         raise error(f"input must have {groups * kernel[1]} channels, got shape {shape}")
     axes = tuple(Axis(*numbers) for numbers in zip(shape[2:], kernel[2:], *per_axis, strict=True))
@@ -119,8 +127,10 @@ def evenly_padded(input: Tensor, before: Sequence[int], after: Sequence[int]) ->
 
 
 def direct(options: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    stride, before, after, dilation, groups = options[:5]
-    padded, padding = evenly_padded(input, before, after)
+    stride, before, after, dilation, groups, method = options[:6]
+    if listeners:
+        declined("fft_conv", _NOT_BY_FFT[method])
+    padded, padding = (input, before) if before == after else evenly_padded(input, before, after)
     return _CONVOLUTIONS[len(stride) - 1](padded, weight, bias, stride, padding, dilation, groups)
 
 
@@ -138,6 +148,7 @@ def without_fft(problem: Problem, input: Tensor, options: Sequence[Any]) -> Rout
 def _direct_backward(
     grad: Tensor, input: Tensor, weight: Tensor, wanted: Sequence[bool], *options: Any
 ) -> Sequence[Tensor]:
+    declined("fft_conv", _NOT_BY_FFT[options[5]])
     stride, before, after, dilation, groups = options[:5]
     padded, padding = evenly_padded(input, before, after)
     geometry = stride, padding, dilation, False, [0] * len(stride), groups
@@ -151,7 +162,7 @@ def _direct_backward(
 
 
 def _wide(dtype: torch.dtype) -> torch.dtype:
-    return torch.promote_types(dtype, torch.float32)
+    return dtype if dtype is torch.float64 else torch.float32
 
 
 def _engine(
@@ -159,10 +170,12 @@ def _engine(
 ) -> OverlapSave:
     def store(start: int, room: int, tiles: int) -> Store | None:
         need = chosen.reals_in(tiles)
-        if saved is None or room < need or len(saved) < start + need:
+        if saved is None or room < need or len(saved) < start + need or start % 2:
             return None
         return Store(saved[start : start + need], tiles, chosen.frequencies, filled)
 
+    if listeners:
+        _C.note(f"fft {'x'.join(map(str, chosen.sizes))}")
     inputs = store(0, rooms[0], chosen.input_tiles)
     return OverlapSave(problem, chosen, inputs, store(rooms[0], rooms[1], chosen.weight_tiles))
 
@@ -179,8 +192,14 @@ def _convolve(
     return engine.forward(input.to(wide), weight.to(wide), shift).to(input.dtype)
 
 
+def _total_room(rooms: Sequence[int]) -> int:
+    if not all(0 <= room < 2**60 for room in rooms):
+        raise error(f"input_room and weight_room must be sizes, got {rooms[0]} and {rooms[1]}")
+    return sum(rooms)
+
+
 def _convolve_saving(input: Tensor, *args: Any) -> tuple[Tensor, Tensor]:
-    saved = new_empty(input.new_empty(0, dtype=_wide(input.dtype)), [sum(args[-2:])])
+    saved = new_empty(input.new_empty(0, dtype=_wide(input.dtype)), [_total_room(args[-2:])])
     return _convolve(saved, input, *args), saved
 
 
@@ -194,7 +213,11 @@ def _gradients(
         backward = native.backward if _is_native(problem, input, options) else _direct_backward
         return tuple(backward(grad, input, weight, wanted, *options))
     wide = _wide(input.dtype)
-    saved = None if saved is None else saved.contiguous()
+    if saved is not None:
+        _total_room(options[7:])
+        if saved.dim() != 1 or saved.dtype != wide or saved.device != input.device:
+            raise error("saved must be the workspace that the forward pass returned")
+        saved = saved.clone() if saved.storage_offset() % 2 else saved.contiguous()
     engine = _engine(problem, chosen, saved, options[7:], filled=True)
     operands = grad.to(wide), input.to(wide), weight.to(wide)
     of_input, of_weight = engine.backward(*operands, *wanted)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchops._operands import is_channels_last
 from torchops.ops.conv3d import ALGORITHMS
-from torchops.ops.conv3d_functions import channel_sums, convolution, input_gradient, weight_gradient
+from torchops.ops.conv3d.functions import channel_sums, convolution, input_gradient, weight_gradient
 
 _AUTO, _DIRECT = map(ALGORITHMS.index, ("auto", "direct"))
 _NEW_AXES = {3: (slice(None), slice(None), None, None), 4: (slice(None), slice(None), None)}

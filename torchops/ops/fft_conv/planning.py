@@ -136,7 +136,7 @@ def suits_native(problem: Problem) -> bool:
     written = math.prod(axis.outputs for axis in axes)
     if written < LEAST_NATIVE_SHARE * math.prod(axis.length / axis.stride for axis in axes):
         return False  # our input gradient takes every tap at every position
-    if not unfolded and costs.natively(problem, training=False) < costs.BLOCKED_CALL_NS:
+    if not unfolded and costs.natively(problem, training=False) < costs.NS.blocked_call:
         return True  # and here we are done before oneDNN is set up
     if inputs >= LEAST_BLOCKED_INPUTS and outputs >= LEAST_BLOCKED_OUTPUTS:
         # oneDNN runs at the FMAs' limit. It skips the padding, which is much of a small image.
@@ -156,6 +156,6 @@ def plan(problem: Problem, method: str, training: bool) -> Plan | None:
     if method == "auto" and problem.on_gpu:  # where a tile's outliers would spoil all of it
         return None
     best = _plan_with_sizes(problem, _cheapest_sizes(problem))
-    cost = best.cost if training else costs.FFT_INFERENCE_SHARE * best.cost
+    cost = best.cost if training else costs.NS.inference_share * best.cost
     rival = costs.natively if suits_native(problem) else costs.directly
     return best if method == "fft" or cost < rival(problem, training) else None

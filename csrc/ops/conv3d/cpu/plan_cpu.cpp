@@ -2,6 +2,7 @@
 // result, so it depends on the geometry, the instruction set and whether a filter counts: never on
 // threads, and on memory formats only between kernels that give the same bits.
 #include "cpu/uneven_tasks.h"
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/counting.h"
 #include "ops/conv3d/cpu/direct/channel_sums.h"
 #include "ops/conv3d/cpu/direct/planar.h"
@@ -18,25 +19,17 @@
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
-constexpr double kLaneSumCycles = 4;  // to sum the lanes of a vector
-// In place of kProductCycles, where there are more loads to a multiplication.
-constexpr double kOneColumnCycles = 0.7, kSourceLanesCycles = 0.65;
-// To the same kernel's target: its tiles are narrower, and its boxes smaller.
-constexpr double kPlanarWeightRatio = 1.6, kStridedPlanarWeightRatio = 2.4;
-constexpr double kWinogradSetupCycles = 3e4;
 constexpr int64_t kCyclesPerThread = 3e4;
 constexpr int64_t kNominalBatchItems = 8;
-// Starting and ending a product takes as long as so many of its steps.
-constexpr double kStepsPerProduct = 6, kMostSkippingShare = 0.95;
+constexpr double kMostSkippingShare = 0.95;
 // Pieces are tried only where they spare much, and are few.
-constexpr double kPieceCycles = 5e4, kMostLiveShare = 0.6;
+constexpr double kMostLiveShare = 0.6;
 constexpr int64_t kMostTapsToCut = 27;
-constexpr double kScatteringRatio = 4;  // each piece writes a little of every cache line
 
 template <class T>
 double packing_cycles(const Conv3d& conv, Lanes lanes) {
   const ChannelLayout<T> layout{conv, lanes};
-  const double per_vector = conv.taps() == 1 ? kOneTapReorderCycles : kReorderCycles;
+  const double per_vector = conv.taps() == 1 ? conv3d_costs.one_tap_reorder : conv3d_costs.reorder;
   return per_vector * layout.units * conv.taps() * layout.steps(conv.sources()) *
          layout.all_columns;
 }
@@ -44,9 +37,9 @@ double packing_cycles(const Conv3d& conv, Lanes lanes) {
 template <class T>
 double product_cycles(const Conv3d& conv, Lanes lanes) {
   const ChannelLayout<T> layout{conv, lanes};
-  const double per_product = layout.most_columns == 1   ? kOneColumnCycles
-                             : lanes == Lanes::kSources ? kSourceLanesCycles
-                                                        : kProductCycles;
+  const double per_product = layout.most_columns == 1   ? conv3d_costs.one_column_product
+                             : lanes == Lanes::kSources ? conv3d_costs.source_lanes_product
+                                                        : conv3d_costs.product;
   return (conv.transposed ? conv.source : conv.target).voxels() * layout.units * conv.taps() *
          layout.steps(conv.sources()) * layout.all_columns * per_product;
 }
@@ -57,11 +50,12 @@ double direct_cycles(const Conv3d& conv, Lanes lanes) {
   const double targets = conv.target.voxels();
   // A stride longer than the kernel leaves voxels unread.
   const double sources = std::min(conv.source.voxels(), targets * conv.taps());
-  const double sums = lanes == Lanes::kSources ? targets * layout.all_columns * kLaneSumCycles : 0;
+  const double sums =
+      lanes == Lanes::kSources ? targets * layout.all_columns * conv3d_costs.lane_sum : 0;
   // Lanes that hold every n-th channel are staged one by one.
   const auto staging = [&](int64_t channels) -> double {
-    if (lanes != Lanes::kGroups) return ceil_div(channels, kLanes<T>) * kStagingCycles;
-    return channels * (kStagingCycles + (channels > 1 ? kLanes<T> : 0));
+    if (lanes != Lanes::kGroups) return ceil_div(channels, kLanes<T>) * conv3d_costs.staging;
+    return channels * (conv3d_costs.staging + (channels > 1 ? kLanes<T> : 0));
   };
   return packing_cycles<T>(conv, lanes) + product_cycles<T>(conv, lanes) +
          layout.units *
@@ -100,7 +94,7 @@ Conv3dPlan best_direct(const Conv3d& conv, Conv3dResult result) {
   return best;
 }
 
-// Of the two kernels that give the same bits, the one that suits the memory formats.
+// Of the kernels that give the same bits, the one that suits the memory formats.
 template <class T>
 Conv3dPlan for_formats(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan) {
   const bool has_twin = plan.kernel == Conv3dKernel::kPlanar ||
@@ -112,7 +106,9 @@ Conv3dPlan for_formats(const Conv3d& conv, Conv3dResult result, const Conv3dPlan
   const double all =
       conv.source.voxels() * conv.source.channels + conv.target.voxels() * conv.target.channels;
   Conv3dPlan best = planar_plan<T>(conv, (crossed(conv.source) + crossed(conv.target)) / all);
-  if (!(pointwise::suits<T>(conv) && best.cycles < kInfinity<double>)) {
+  if (pointwise::suits<T>(conv) && best.cycles < kInfinity<double>) {
+    best.kernel = Conv3dKernel::kPointwise;
+  } else {
     best = cheaper(direct<T>(conv, result, Lanes::kTargets), best);
   }
   best.cycles = plan.cycles;  // which other choices rest on
@@ -130,9 +126,9 @@ Conv3dPlan best_winograd(const Conv3d& conv, Conv3dResult result) {
   const auto vectors = [&](const Volume& volume, int64_t channels) {
     return volume.voxels() * conv.groups * ceil_div(channels, kLanes<T>);
   };
-  const double fixed = kWinogradSetupCycles + 2 * kStagingCycles *
-                                                  (vectors(conv.source, conv.sources()) +
-                                                   vectors(conv.target, conv.targets()));
+  const double fixed = conv3d_costs.winograd_setup + 2 * conv3d_costs.staging *
+                                                         (vectors(conv.source, conv.sources()) +
+                                                          vectors(conv.target, conv.targets()));
   Conv3dPlan best;
   for (int choice = 0; choice < 8; ++choice) {
     Triple tile;
@@ -158,7 +154,7 @@ Conv3dPlan skipping_target(const Conv3d& conv) {
   Conv3dPlan best{.cycles = kInfinity<double>};
   for (int axes = 1; axes <= 3; ++axes) {
     const double depth = dense_pitch(conv.weight.size, conv.sources())[axes - 1];
-    const double share = live_share(conv, axes) * (1 + kStepsPerProduct / depth);
+    const double share = live_share(conv, axes) * (1 + conv3d_costs.steps_per_product / depth);
     if (share > kMostSkippingShare) continue;
     best = cheaper(
         best, {.kernel = Conv3dKernel::kSkipping, .axes = axes, .cycles = rest + share * products});
@@ -171,9 +167,9 @@ Conv3dPlan skipping_weight(const Conv3d& conv) {
   if (conv.taps() > kMostTapsToCut || live_share(conv, 3) > kMostLiveShare) {
     return {.cycles = kInfinity<double>};
   }
-  double cycles = kScatteringRatio * packing_cycles<T>(conv, Lanes::kTargets);
+  double cycles = conv3d_costs.scattering_ratio * packing_cycles<T>(conv, Lanes::kTargets);
   for (const Conv3d& piece : live_pieces(conv)) {
-    cycles += kPieceCycles + direct_cycles<T>(piece, Lanes::kTargets);
+    cycles += conv3d_costs.piece + direct_cycles<T>(piece, Lanes::kTargets);
   }
   return {.kernel = Conv3dKernel::kSkipping, .cycles = cycles};
 }
@@ -219,7 +215,7 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
     return for_formats<T>(conv, result, plan);
   }
   Conv3dPlan best = best_direct<T>(conv, result);
-  if (algorithm == kAuto && best.cycles > kWinogradSetupCycles) {
+  if (algorithm == kAuto && best.cycles > conv3d_costs.winograd_setup) {
     if (conv.suits_winograd() && conv.taps() > 1) {
       const Conv3dPlan winograd = best_winograd<T>(conv, result);
       if (winograd.cycles < best.cycles && !(of_target && has_counting_filter(conv)))
@@ -231,7 +227,8 @@ Conv3dPlan plan_conv3d(const Conv3d& conv, Conv3dResult result, Conv3dAlgorithm 
           cheaper(best, {.kernel = Conv3dKernel::kUnfolded, .cycles = conv.groups * cycles(conv)});
     }
     if (!of_target && conv.groups == 1) {
-      const double ratio = conv.unit_stride() ? kPlanarWeightRatio : kStridedPlanarWeightRatio;
+      const double ratio = conv.unit_stride() ? conv3d_costs.planar_weight_ratio
+                                              : conv3d_costs.strided_planar_weight_ratio;
       best = cheaper(
           best, {.kernel = Conv3dKernel::kPlanar, .cycles = ratio * planar::cycles<T>(conv, 0.5)});
     }
@@ -262,9 +259,9 @@ void run_conv3d(const Conv3d& conv, Conv3dResult result, const Conv3dPlan& plan)
       }
       return;
     case Conv3dKernel::kPlanar:
-      if (!of_target) return planar_weight::run<T>(conv, threads);
-      if (pointwise::suits<T>(conv)) return pointwise::run<T>(conv, threads);
-      return planar::run<T>(conv, threads);
+      return (of_target ? planar::run<T> : planar_weight::run<T>)(conv, threads);
+    case Conv3dKernel::kPointwise:
+      return pointwise::run<T>(conv, threads);
     case Conv3dKernel::kDirect:
       if (of_target) return direct_target::run<T>(conv, plan.lanes, threads);
       if (plan.lanes != Lanes::kSources) return direct_weight::run<T>(conv, plan.lanes, threads);

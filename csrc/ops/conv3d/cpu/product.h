@@ -7,7 +7,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "ops/conv3d/cpu/staging/lookahead.h"
+#include "ops/conv3d/conv3d.h"
+#include "volume/cpu/lookahead.h"
 
 namespace torchops::TORCHOPS_TARGET {
 

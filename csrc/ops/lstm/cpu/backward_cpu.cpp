@@ -285,7 +285,9 @@ void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
   // Without a projection a slice's gates need only its own columns of dh, so two stages merge.
   const int stages = directions[0].in.weight_hr ? 3 : 2;
   const std::vector<cpu::Range> chunks = schedule.chunks(chunk_rows(sizes));
-  Team<T>(sizes, schedule, Form::kPacked, /*is_forward=*/false).launch([&](const Team<T>& team) {
+  const Team<T> whole(sizes, schedule, Form::kPacked, /*is_forward=*/false);
+  whole.note_plan(packed_form<T>(sizes));
+  whole.launch([&](const Team<T>& team) {
     team.share_out([&](int d, Share share) { passes[d]->prepare(share, d == 0 || !shared); });
     for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
       const cpu::Range steps = *chunk;

@@ -38,7 +38,9 @@ template <class T>
 Form forward_form(const LstmSizes& sizes, const LstmSchedule& schedule, bool projects_input) {
   const int64_t depth = projects_input ? (sizes.input + sizes.output) / 2 : sizes.output;
   const Form packed = packed_form<T>(sizes);
-  const int64_t most_rows = std::clamp<int64_t>(depth / 8, 8, packed == Form::kPaired ? 12 : 32);
+  const int64_t most_rows = std::min<double>(
+      std::max<double>(depth / lstm_costs.depth_per_row, lstm_costs.fewest_rows),
+      packed == Form::kPaired ? lstm_costs.most_rows_if_paired : lstm_costs.most_rows);
   return schedule.rows() <= most_rows ? Form::kInPlace : packed;
 }
 
@@ -267,6 +269,7 @@ void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
                   const std::array<LstmForward<T>, 2>& directions) {
   const Form form = forward_form<T>(sizes, schedule, directions[0].in.weight_ih);
   const Team<T> whole(sizes, schedule, form, /*is_forward=*/true);
+  whole.note_plan(form);
   constexpr Share kAll{0, 1};
   std::optional<ForwardPass<T>> passes[2];
   std::array<Weight<T>*, 6> weights{};

@@ -5,6 +5,8 @@
 // threads, so the bits do not depend on their number.
 #pragma once
 
+#include "core/notes.h"
+#include "ops/lstm/costs.h"
 #include "ops/lstm/cpu/weight.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -127,15 +129,15 @@ class Team {
       : sizes_(sizes), schedule_(schedule), is_forward_(is_forward), directions_(sizes.directions) {
     const int64_t weights = 4 * sizes.hidden * (sizes.input + sizes.output);
     const double products = static_cast<double>(weights) * directions_ * (schedule.rows() + 8);
-    threads_ = cpu::threads_for(std::min(products, 1e18), kProductsPerThread);
+    threads_ = cpu::threads_for(std::min(products, 1e18), lstm_costs.products_per_thread);
     if (form == Form::kInPlace) {  // more threads bring more cache, which pays before their FMAs do
       const int64_t bytes = weights * sizeof(T) * (sizes.is_stacked ? 2 : directions_);
-      threads_ = std::max(threads_, cpu::threads_for(bytes, kBytesPerSlice));
+      threads_ = std::max(threads_, cpu::threads_for(bytes, lstm_costs.bytes_per_slice));
     }
     per_direction_ = std::max<int64_t>(threads_ / directions_, 1);
     // Going forward, thick slices beat shards: each weight is read by one thread, which packed it.
     const int64_t recurrent_bytes = 4 * sizes.hidden * sizes.output * sizeof(T);
-    const bool is_thick = recurrent_bytes >= per_direction_ * kBytesPerSlice;
+    const bool is_thick = recurrent_bytes >= per_direction_ * lstm_costs.bytes_per_slice;
     only_slices_ = form == Form::kInPlace || (is_forward && is_thick);
   }
 
@@ -150,16 +152,30 @@ class Team {
       const double vectors = 1.0 * ceil_div(panels, slices) / panels * sizes_.hidden / kLanes<T>;
       const double products = 4 * vectors * sizes_.output, bytes = products * kVectorBytes;
       const double streaming =
-          bytes / (bytes > kBytesPerSlice ? kFarBytesPerCycle : kNearBytesPerCycle);
+          bytes / (bytes > lstm_costs.bytes_per_slice ? lstm_costs.far_bytes_per_cycle
+                                                      : lstm_costs.near_bytes_per_cycle);
       const int64_t rows = ceil_div(ranks, per_direction_ / slices);
-      return std::max(rows * products / 2, streaming) + rows * vectors * kGateCycles +
-             (slices > 1) * (is_forward_ ? 1 : 2) * kMeetingCycles;
+      return std::max(rows * products / 2, streaming) + rows * vectors * lstm_costs.gates +
+             (slices > 1) * (is_forward_ ? 1 : 2) * lstm_costs.meeting;
     };
     int64_t best = 1;
     for (int64_t slices = 2; slices <= std::min(per_direction_, panels); ++slices) {
       if (cycles(slices) < cycles(best)) best = slices;
     }
     return {std::clamp<int64_t>(ranks, 1, per_direction_ / best), best};
+  }
+
+  // Notes the plan: the form of the weights, and how the first step is divided.
+  void note_plan(Form form) const {
+    note([&] {
+      const auto [shards, slices] = schedule_.steps() ? division_at(0) : Division{1, 1};
+      std::string words = form == Form::kInPlace  ? "in place"
+                          : form == Form::kPacked ? "packed"
+                                                  : "bfloat16 pairs";
+      if (shards > 1) words.append(" by shards");
+      if (slices > 1) words.append(" by slices");
+      return words;
+    });
   }
 
   // Calls pass(team) once for all directions; or, when each has just one thread, once for each with
@@ -216,10 +232,6 @@ class Team {
   }
 
  private:
-  static constexpr int64_t kProductsPerThread = 1 << 20, kBytesPerSlice = 384 << 10;
-  static constexpr double kMeetingCycles = 1e4, kGateCycles = 60;  // the second for a vector
-  static constexpr double kNearBytesPerCycle = 32, kFarBytesPerCycle = 12;
-
   const LstmSizes& sizes_;
   const LstmSchedule& schedule_;
   bool is_forward_, only_slices_;

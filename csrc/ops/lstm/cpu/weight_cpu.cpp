@@ -1,6 +1,5 @@
 #include "ops/lstm/cpu/weight.h"
 
-#include "ops/lstm/bfloat16_unit.h"
 #include "ops/lstm/cpu/dots.h"
 #include "ops/lstm/cpu/pairs.h"
 
@@ -46,7 +45,7 @@ void pack_columns(Form form, MatrixView<const T> source, int64_t depth, int64_t 
 
 template <class T>
 Form packed_form(const LstmSizes& sizes) {
-  const bool pairs = kCanPair<T> && sizes.bfloat16 && bfloat16_unit() == BFloat16Unit::kVectors;
+  const bool pairs = kCanPair<T> && sizes.bfloat16 && cpu::active_narrow_units().bfloat16_vectors;
   return pairs ? Form::kPaired : Form::kPacked;
 }
 

@@ -13,7 +13,7 @@
 
 #include "cpu/stream.h"
 #include "cpu/tile.h"
-#include "ops/conv3d/cpu/costs.h"
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/direct/channel_layout.h"
 #include "ops/conv3d/cpu/tasks.h"
 
@@ -322,12 +322,6 @@ class Planar {
   Filters<T> filters_;
 };
 
-// To load a vector that straddles two cache lines, and to finish a vector of sums.
-inline constexpr double kLoadCycles = 1.2, kFinishCycles = 1.5;
-inline constexpr double kLatencyCycles = 5;  // of an FMA, and so of a step of a tile
-// To stage a vector as it lies, and a line of any length.
-inline constexpr double kCopyCycles = 3, kLineCycles = 8;
-
 // `crossed` is the share of the two volumes that have their channels last.
 template <class T>
 double cycles(const Conv3d& conv, double crossed) {
@@ -351,18 +345,20 @@ double cycles(const Conv3d& conv, double crossed) {
   const double vectors = 1.0 * conv.target.batch * size[0] * size[1] / rows *
                          round_up(rows * (size[2] + halo[2]) - halo[2], kTileVoxels<T>) / kLanes<T>;
   const int columns = (targets <= kMostPairedTargets ? 2 : 1) * kMaxColumns;
-  const double per_tile = std::max(kLoadCycles, kLatencyCycles / columns);
+  const double per_tile =
+      std::max<double>(conv3d_costs.planar_load, conv3d_costs.planar_latency / columns);
   const double per_step =
-      std::max(targets * kProductCycles, ceil_div(targets, kTileTargets) * per_tile);
+      std::max(targets * conv3d_costs.product, ceil_div(targets, kTileTargets) * per_tile);
   const auto staging = [&](const Volume& volume, int64_t channels) {
-    const double copied = channels * (kCopyCycles / kLanes<T> + kLineCycles / size[2]);
+    const double copied =
+        channels * (conv3d_costs.planar_copy / kLanes<T> + conv3d_costs.planar_line / size[2]);
     const double transposed =
-        std::min(1.5 * channels, 1.5 * kStagingCycles * ceil_div(channels, kLanes<T>));
+        std::min(1.5 * channels, 1.5 * conv3d_costs.staging * ceil_div(channels, kLanes<T>));
     return volume.voxels() * std::lerp(copied, transposed, crossed);
   };
   return conv.groups *
-         (vectors * (steps * per_step + phases * targets * kFinishCycles) + steps * targets +
-          staging(conv.source, sources) + staging(conv.target, targets));
+         (vectors * (steps * per_step + phases * targets * conv3d_costs.planar_finish) +
+          steps * targets + staging(conv.source, sources) + staging(conv.target, targets));
 }
 
 template <class T>

@@ -6,8 +6,9 @@
 #pragma once
 
 #include "cpu/threads.h"
+#include "ops/conv3d/conv3d.h"
 #include "ops/conv3d/cpu/product.h"
-#include "ops/conv3d/cpu/staging/stage.h"
+#include "volume/cpu/stage.h"
 
 namespace torchops::TORCHOPS_TARGET {
 

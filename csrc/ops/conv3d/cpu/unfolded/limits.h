@@ -3,15 +3,16 @@
 
 #include <cmath>
 
-#include "ops/conv3d/cpu/costs.h"
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/direct/patch.h"
 
 namespace torchops::TORCHOPS_TARGET {
 
-inline constexpr double kUnfoldedSetupCycles = 3e4;
-// One operand is not packed, so on many voxels these kernels lose to the direct ones.
-inline constexpr double kUnfoldedProductCycles =
-    (kVectorRegisters == 32 ? 1.25 : 1.5) * kProductCycles;
+inline double unfolded_product_cycles() {
+  return (kVectorRegisters == 32 ? conv3d_costs.unfolded_ratio_32
+                                 : conv3d_costs.unfolded_ratio_16) *
+         conv3d_costs.product;
+}
 
 template <class T>
 bool suits_unfolding(const Conv3d& conv) {

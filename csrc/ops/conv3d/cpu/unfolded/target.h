@@ -7,6 +7,7 @@
 
 #include "cpu/shuffle.h"
 #include "cpu/uneven_tasks.h"
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/direct/patch.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/unfolded/limits.h"
@@ -168,9 +169,6 @@ class Unfolded {
   std::vector<Columns<T>> phases_;
 };
 
-// To fetch a weight, if that is slower than using it, and to unfold a vector.
-inline constexpr double kWeightCycles = 1, kUnfoldCycles = 8;
-
 template <class T>
 double cycles(const Conv3d& conv) {
   if (conv.weight.element != kElementOf<T> || !suits_unfolding<T>(conv)) return kInfinity<double>;
@@ -178,9 +176,10 @@ double cycles(const Conv3d& conv) {
   for (int a = 0; a < 3; ++a)
     voxels *= ceil_div(conv.target.size[a], conv.transposed ? conv.stride[a] : 1);
   const double steps = 1.0 * conv.sources() * conv.taps(), vectors = std::ceil(voxels / kLanes<T>);
-  return kUnfoldedSetupCycles + steps * vectors * kUnfoldCycles +
+  return conv3d_costs.unfolded_setup + steps * vectors * conv3d_costs.unfold_vector +
          2 * conv.target.voxels() * conv.targets() +
-         steps * conv.targets() * std::max(kWeightCycles, kUnfoldedProductCycles * vectors);
+         steps * conv.targets() *
+             std::max<double>(conv3d_costs.unfolded_fetch, unfolded_product_cycles() * vectors);
 }
 
 template <class T>

@@ -3,6 +3,7 @@
 //   filters (channels x weights) = target^T (channels x voxels) unfolded source (voxels x weights).
 #pragma once
 
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/unfolded/limits.h"
 
@@ -145,16 +146,14 @@ class Unfolded {
   Offsets rows_, weights_;  // of each voxel and of each weight of a filter, in source_
 };
 
-// To unfold an element, and to write a vector of the result.
-inline constexpr double kUnfoldCycles = 1.2, kWriteCycles = 14;
-
 // The weight must be all of a fresh result, whose filters lie one after the other.
 template <class T>
 double cycles(const Conv3d& conv) {
   if (!suits_unfolding<T>(conv)) return kInfinity<double>;
   const double steps = 1.0 * conv.sources() * conv.taps(), voxels = conv.target.voxels();
-  return kUnfoldedSetupCycles + steps * voxels * kUnfoldCycles +
-         steps * conv.targets() / kLanes<T> * (kWriteCycles + kUnfoldedProductCycles * voxels);
+  return conv3d_costs.unfolded_setup + steps * voxels * conv3d_costs.unfold_element +
+         steps * conv.targets() / kLanes<T> *
+             (conv3d_costs.unfolded_write + unfolded_product_cycles() * voxels);
 }
 
 template <class T>

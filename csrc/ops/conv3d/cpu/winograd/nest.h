@@ -9,10 +9,11 @@
 #include "cpu/magnitude.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
-#include "ops/conv3d/cpu/costs.h"
+#include "ops/conv3d/conv3d.h"
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/product.h"
-#include "ops/conv3d/cpu/staging/stage.h"
 #include "ops/conv3d/cpu/winograd/transform.h"
+#include "volume/cpu/stage.h"
 
 namespace torchops::TORCHOPS_TARGET {
 
@@ -306,12 +307,9 @@ std::vector<cpu::Range> panels_of(int64_t width) {
   return panels;
 }
 
-// To stage and transform a vector of channels, per point.
-inline constexpr double kTransformCycles = 4.5;
-// To multiply a tile by a vector of weights, per point.
 template <class T>
-constexpr double tile_product_cycles(int64_t width) {
-  return width > kLanes<T> ? 0.55 : 0.65;
+double tile_product_cycles(int64_t width) {
+  return width > kLanes<T> ? conv3d_costs.tile_product : conv3d_costs.narrow_tile_product;
 }
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -9,6 +9,7 @@
 
 #include <optional>
 
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/direct/target.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/winograd/direct_sums.h"
@@ -22,9 +23,6 @@ namespace torchops::TORCHOPS_TARGET::winograd_target {
 inline constexpr double kWeightBytes = 2 << 20, kWeightShare = 0.15, kMostWeightBytes = 32 << 20;
 inline constexpr double kMostThreadBytes = 30 << 20;
 inline constexpr int64_t kPackedSources = 16;  // transformed at a time
-
-// Per vector of weights: to pack it, and to fetch it with 0, 1 or 2 axes left to transform.
-inline constexpr double kPackingCycles = 4, kWeightCyclesPerBlock[] = {1, 3, 4.5};
 
 inline constexpr int64_t kManyBlocks = 16;
 
@@ -67,11 +65,14 @@ struct Schedule {
     if (scratch * sizeof(T) > kMostThreadBytes) return kInfinity<double>;
     const double tiles = 1.0 * volume_of(tiling.tiles) / tiling.block_count();
     const double weights = points * conv.sources() * targets.width / kLanes<T>;
-    const double per_task = weights * (tile_product_cycles<T>(targets.width) * tiles +
-                                       kWeightCyclesPerBlock[3 - ready]) +
-                            kTransformCycles * points * tiles * width / kLanes<T>;
+    const double fetch[] = {conv3d_costs.fetch_ready, conv3d_costs.fetch_one_axis,
+                            conv3d_costs.fetch_two_axes};
+    const double per_task =
+        weights * (tile_product_cycles<T>(targets.width) * tiles + fetch[3 - ready]) +
+        conv3d_costs.transform * points * tiles * width / kLanes<T>;
     const double packing =
-        (kPackingCycles * ready_size() + kReorderCycles * conv.taps() * matrix) / kLanes<T>;
+        (conv3d_costs.packing * ready_size() + conv3d_costs.reorder * conv.taps() * matrix) /
+        kLanes<T>;
     const double packed = shared ? 1.0 * shares() / threads : ceil_div(shares(), threads);
     return per_task * ceil_div(tasks(), threads) + packing * packed;
   }

@@ -8,6 +8,7 @@
 #include <bit>
 #include <span>
 
+#include "ops/conv3d/costs.h"
 #include "ops/conv3d/cpu/direct/weight.h"
 #include "ops/conv3d/cpu/tasks.h"
 #include "ops/conv3d/cpu/winograd/nest.h"
@@ -20,9 +21,6 @@ inline constexpr int64_t kShareBytes = 256;  // of channels, on either side
 constexpr int64_t product_rows(int64_t sources) { return sources <= 16 ? 16 : 12; }
 // Blocks that pay for a slab's transforms, which weigh less where a block's own weigh more.
 constexpr int64_t shortest_slab(int64_t weights) { return weights <= 32 * 32 ? 2 : 4; }
-
-// Per vector of weights: to add to its running sum, and to transform that back and merge it.
-inline constexpr double kSumCyclesPerBlock = 2.5, kSumCyclesPerSlab = 3;
 
 // The slabs decide the bits, and the shares do not.
 template <class T>
@@ -44,10 +42,11 @@ struct Schedule {
     const double points = volume_of(tiling.points), tiles = volume_of(tiling.tiles);
     const double weights = points * conv.sources() / sources.count * targets.width / kLanes<T>;
     const double per_share =
-        weights * (tile_product_cycles<T>(targets.width) * tiles +
-                   kSumCyclesPerBlock * tiling.block_count() + kSumCyclesPerSlab * slabs +
-                   kReorderCycles * conv.taps() / points) +
-        kTransformCycles * points * tiles * (sources.width + targets.width) / kLanes<T>;
+        weights *
+            (tile_product_cycles<T>(targets.width) * tiles +
+             conv3d_costs.sum_per_block * tiling.block_count() + conv3d_costs.sum_per_slab * slabs +
+             conv3d_costs.reorder * conv.taps() / points) +
+        conv3d_costs.transform * points * tiles * (sources.width + targets.width) / kLanes<T>;
     return per_share / slabs * ceil_div(shares() * slabs, threads);
   }
 

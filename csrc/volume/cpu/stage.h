@@ -1,0 +1,70 @@
+// Moves boxes of a volume to and from cache-sized buffers that hold each voxel's channels side by
+// side. This is the only code that knows about memory formats, 16-bit floats and padding. To stage
+// each channel as a plane of its own, pass the volume with its channels as the batch.
+#pragma once
+
+#include "cpu/vec.h"
+#include "volume/volume.h"
+
+namespace torchops::TORCHOPS_TARGET {
+
+// The voxels first + i * step for i < size, along each axis. It may reach outside the volume.
+struct Box {
+  Triple first, size, step{1, 1, 1};
+};
+
+// Channel c of voxel i of item n is data[n * item_pitch + i . pitch + c], for c < width.
+template <class T>
+struct Staged {
+  T* data;
+  int64_t width;
+  Triple pitch;
+  int64_t item_pitch = 0;
+};
+
+// The pitches of `size` voxels stored one after the other, `voxel` elements each.
+constexpr Triple dense_pitch(const Triple& size, int64_t voxel) {
+  return {size[1] * size[2] * voxel, size[2] * voxel, voxel};
+}
+
+// Slices a whole number of pages apart would compete for the same cache sets.
+template <class T>
+constexpr int64_t staggered(int64_t elements) {
+  constexpr int64_t kLine = 64 / sizeof(T);
+  return round_up(elements, 8 * kLine) + 3 * kLine;
+}
+
+constexpr int64_t dot(const Triple& index, const Triple& pitch) {
+  return index[0] * pitch[0] + index[1] * pitch[1] + index[2] * pitch[2];
+}
+
+template <class Visit>
+void for_each_index(const Triple counts, Visit visit) {
+  for (int64_t d = 0; d < counts[0]; ++d) {
+    for (int64_t h = 0; h < counts[1]; ++h) {
+      for (int64_t w = 0; w < counts[2]; ++w) visit(Triple{d, h, w});
+    }
+  }
+}
+
+template <class T>
+inline constexpr Element kElementOf = std::is_same_v<T, float> ? Element::kFloat : Element::kDouble;
+
+// Where a box that lies inside the volume starts, if it can do without staging; else null.
+template <class T>
+T* in_place(const Volume& volume, const Box& box) {
+  if (volume.element != kElementOf<T> || volume.channel_stride != 1) return nullptr;
+  T* first = static_cast<T*>(volume.data) + volume.offset;
+  for (int axis = 0; axis < 3; ++axis) first += box.first[axis] * volume.strides[axis];
+  return first;
+}
+
+// Voxels outside the volume, and channels past its last, become zero.
+template <class T>
+void read_box(const Volume& volume, const Box& box, const Staged<T>& staged);
+
+// Voxels outside the volume, and channels past its last, are dropped.
+template <class T>
+void write_box(const Volume& volume, const Box& box, const Staged<T>& staged);
+
+}  // namespace torchops::TORCHOPS_TARGET

@@ -1,0 +1,1 @@
+"""Stock models on our kernels: swapping, shipping and explaining."""

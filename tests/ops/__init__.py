@@ -1,0 +1,1 @@
+"""Each op against its reference, and what is particular to it."""

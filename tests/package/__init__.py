@@ -1,0 +1,1 @@
+"""The package as a whole: its docs, examples, benchmarks and stored files."""

@@ -1,0 +1,1 @@
+"""The decoder, the aligner and the word errors of `torchops.text`."""

@@ -1,0 +1,1 @@
+"""The tools for writing and debugging ops."""

@@ -1,0 +1,1 @@
+"""The layers that lie between 3D convolutions. Their kernels are for the CPU alone."""
