@@ -233,7 +233,8 @@ def test_it_changes_no_result(name, swapped, route):
 
 
 def test_a_compiled_model_is_seen_and_not_compiled_again():
-    model, x = accelerate(network()[:2]), torch.randn(1, 2, 32, 32, 16)
+    model = accelerate(nn.Sequential(nn.Conv3d(2, 8, 3), nn.GELU()))
+    x = torch.randn(1, 2, 8, 8, 8)
     compiled = torch.compile(copy.deepcopy(model), backend="aot_eager", fullgraph=True)
     compiled(x)
     with torch.compiler.set_stance("fail_on_recompile"):

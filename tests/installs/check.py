@@ -23,7 +23,7 @@ WIRING_TESTS = (
     "(TestLoss or TestBlstm or TestInc or TestBeamAdd or TestTransposed or TestFftConv) and "
     "(transform or vmap or jacobian or opcheck or exported or autocast or inference or bad_input)"
     " or test_inplace and not test_compiled_call or test_errors or test_accelerate or test_restore"
-    " or test_stock_checks or test_keep_memory or test_private_names"
+    " or test_stock_checks or test_keep_memory or test_private_names or test_explain"
 )
 TORCHES = {
     "torch-2.10": "torch==2.10.*",

@@ -267,7 +267,7 @@ class LSTM(Layer):
             return self._check_state(hx, (int(batch_sizes[0]),))
         check_tensor(_OP, "input", input)
         self._check_tensors(input, hx, weights)
-        if steps is ALL_STEPS:
+        if _are_all(steps):
             return
         _check_shape("mask", steps.mask, input.shape[:-1])
         _check_shape("reset", steps.reset, input.shape[:-1])
@@ -304,7 +304,7 @@ class LSTM(Layer):
         only_ours = steps.reset is not None or return_cells
         only_ours = only_ours or (self.training and self.recurrent_dropout > 0)
         packed = isinstance(input, PackedSequence)
-        plain = steps is ALL_STEPS and not (only_ours or packed)
+        plain = _are_all(steps) and not (only_ours or packed)
         data = input.data if packed else input
         return declined("lstm", rules.lstm(data, weights, self._swapped and not only_ours, plain))
 
@@ -395,6 +395,11 @@ def _checked(input: Any, hx: Any, *discrete: Any) -> Steps:
     pairs = zip(("lengths", "mask", "reset"), discrete, strict=True)
     given: Any = [x if isinstance(x, Proxy) else as_discrete(_OP, name, x) for name, x in pairs]
     return Steps(*given)
+
+
+def _are_all(steps: Steps) -> bool:
+    """Torch 2.10 cannot compile ``is`` between tuples."""
+    return steps.lengths is None and steps.mask is None and steps.reset is None
 
 
 def _check_shape(name: str, tensor: Tensor | None, expected: tuple[int, ...]) -> None:
