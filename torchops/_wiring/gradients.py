@@ -1,6 +1,6 @@
 """The Function of a backward op that runs its forward op's work again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -18,6 +18,7 @@ class GradientsFunction(NativeFunction):
 
     of: ClassVar[type[NativeFunction]]
     result_count: ClassVar[int]
+    kept_count: ClassVar[int] = 0  # of the last results, which have no gradient and come themselves
     raw_op: ClassVar[Any]
 
     def __init_subclass__(cls) -> None:
@@ -26,7 +27,10 @@ class GradientsFunction(NativeFunction):
             cls.op, count = f"{cls.of.op}_backward", cls.result_count
             cls.raw_op = getattr(ops, cls.op).default
             cls.tensor_count = count + cls.of.tensor_count
-            cls.differentiable = *range(count), *(count + i for i in cls.of.differentiable)
+            cls.differentiable = (
+                *range(count - cls.kept_count),
+                *(count + i for i in cls.of.differentiable),
+            )
 
     @classmethod
     def forward(cls, *args: Any) -> tuple[Tensor, ...]:
@@ -40,15 +44,20 @@ class GradientsFunction(NativeFunction):
 
     @classmethod
     def reference(cls, *args: Any) -> tuple[Tensor, ...]:
-        grads = args[: cls.result_count]
+        grads = *args[: cls.result_count - cls.kept_count], *[None] * cls.kept_count
         return cls._results(
             args, lambda own, wanted: pull_back(cls.of.reference, own, wanted, grads)
         )
 
     @classmethod
+    def split(cls, args: tuple[Any, ...]) -> tuple[Sequence[Any], Sequence[bool]]:
+        """The arguments of `of`, and which of its differentiable ones want a gradient."""
+        count = len(cls.of.differentiable)
+        return args[cls.result_count : -count], args[-count:]
+
+    @classmethod
     def _results(cls, args: tuple[Any, ...], find: Callable[..., Any]) -> tuple[Tensor, ...]:
-        places = cls.of.differentiable
-        own, wants = args[cls.result_count : -len(places)], args[-len(places) :]
+        places, (own, wants) = cls.of.differentiable, cls.split(args)
         wanted = [place for place, flag in zip(places, wants, strict=True) if flag]
         found = dict(zip(wanted, find(own, wanted), strict=True))
         return tuple(found[place] if place in found else own[0].new_zeros(0) for place in places)

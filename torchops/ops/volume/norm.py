@@ -1,5 +1,6 @@
 """Instance, group and batch norm of volumes, as one op."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,11 +8,11 @@ from torch import Tensor
 
 from torchops._arguments import as_int64, check_tensor
 from torchops._native import ops
-from torchops._operands import is_channels_last, memory_format
+from torchops._operands import empty_volume, is_channels_last, memory_format
 from torchops._wiring.autograd import wire
-from torchops._wiring.definitions import pull_back
 from torchops._wiring.elsewhere import run_on_cuda
 from torchops._wiring.function import NativeFunction
+from torchops._wiring.gradients import GradientsFunction
 from torchops._wiring.private import run_kernel, save
 from torchops.reference import volume_norm as reference
 
@@ -70,40 +71,30 @@ class VolumeNorm(NativeFunction):
         if grad is None:
             return (None,) * len(needed)
         found = _backward(grad, statistics, *tensors, *ctx.options, needed[0])
-        return *(grad if need else None for grad, need in zip(found, needed, strict=False)), *[
-            None
-        ] * 6
+        kept = [grad if need else None for grad, need in zip(found, needed, strict=False)]
+        return *kept, *[None] * (len(needed) - len(kept))
 
     @classmethod
     def jvp(cls, ctx: Any, *tangents: Tensor | None) -> tuple[Tensor, None]:
         return super().jvp(ctx, *tangents)[0], None
 
 
-class VolumeNormGradients(NativeFunction):
-    """Takes the output's gradient, the statistics, the op's arguments, and whether the input wants
-    a gradient. One that is not wanted, or whose tensor is absent, comes back empty."""
-
-    op = "volume_norm_backward"
-    tensor_count, differentiable = 7, (0, 2, 3, 4)
+class VolumeNormGradients(GradientsFunction):
+    of, result_count, kept_count = VolumeNorm, 2, 1
     has_cuda_kernel = False
 
-    @staticmethod
-    def forward(*args: Any) -> tuple[Tensor, ...]:
-        return run_kernel(ops.volume_norm_backward.default, args)
+    @classmethod
+    def split(cls, args: tuple[Any, ...]) -> tuple[Sequence[Any], Sequence[bool]]:
+        """Only the input has a flag. A weight and a bias get a gradient if they are there."""
+        *own, wants_input = args[cls.result_count :]
+        return own, (wants_input, own[1] is not None, own[2] is not None)
 
-    @staticmethod
-    def fake(grad: Tensor, _: Tensor, input: Tensor, *args: Any) -> tuple[Tensor, ...]:
-        channels_last, wants_input = args[-2:]
-        volume = torch.empty_like(input, memory_format=memory_format(channels_last))
-        rest = (input.new_empty(0) if t is None else t.new_empty(t.shape) for t in args[:2])
-        return volume if wants_input else input.new_empty(0), *rest
-
-    @staticmethod
-    def reference(grad: Tensor, _: Tensor, *args: Any) -> tuple[Tensor, ...]:
-        *layer, wants_input = args
-        wanted = [i for i in range(3) if (layer[i] is not None if i else wants_input)]
-        found = iter(pull_back(VolumeNorm.reference, layer, wanted, [grad, None]))
-        return tuple(next(found) if i in wanted else grad.new_zeros(0) for i in range(3))
+    @classmethod
+    def fake(cls, *args: Any) -> tuple[Tensor, ...]:
+        (volume, *rest), (channels_last, wants_input) = super().fake(*args), args[-2:]
+        return empty_volume(
+            volume, volume.shape[2:], channels_last
+        ) if wants_input else volume, *rest
 
 
 with_statistics, _backward = wire(VolumeNorm), wire(VolumeNormGradients)
