@@ -1,5 +1,5 @@
 // The constants by which the LSTM's passes choose a form of their weights and divide their work.
-// They were fitted on AMD's Zen 2, Zen 3 and Zen 5 and on Intel's Ice Lake, with two cores each.
+// They were fitted on AMD's Zen 2, Zen 3 and Zen 5, with two cores each.
 // `python -m benchmarks.fit.lstm` fits them again.
 #pragma once
 
