@@ -30,13 +30,10 @@ class Layer(nn.Module):
         self._keep_memory_on_cpu()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (
-            args
-            and type(args[0]) is not Tensor
-            and (self._forward_hooks or self._forward_pre_hooks)
-        ):
-            if (call := self._fx_call(*args, **kwargs)) is not None:
-                return call
+        # Read first: Dynamo gives up on a swapped LSTM here, and on torch 2.16 fails in `super()`.
+        hooked = self._forward_hooks or self._forward_pre_hooks
+        if hooked and args and (call := self._fx_call(*args, **kwargs)) is not None:
+            return call
         return super().__call__(*args, **kwargs)
 
     def _fx_call(self, input: Any, /, *rest: Any, **named: Any) -> Any:
