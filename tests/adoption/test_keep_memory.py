@@ -5,6 +5,7 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -159,7 +160,8 @@ def wait_until(holds):
         time.sleep(0.01)
     return holds()
 """
-    return subprocess.check_output([sys.executable, "-c", start + program], text=True).split()
+    command, folder = [sys.executable, "-c", start + program], Path(torchops.__file__).parents[1]
+    return subprocess.check_output(command, cwd=folder, text=True).split()
 
 
 def test_it_is_on_while_an_accelerated_3d_model_lives_on_the_cpu():
