@@ -45,7 +45,7 @@ test: build
 # of derivatives, and those of errors, adoption and wiring. It needs nvcc, but no GPU.
 DERIVATIVES := composition or transforms or gradgrad or forward_mode or test_functions or bad_input
 HAS_DERIVATIVES := import Contract|contract.compositions|_wiring|torchops import functions
-WIRING := errors accelerate accelerated explain restore shipping stock_checks keep_memory private_names released
+WIRING := errors accelerate accelerated takeover run explain restore shipping stock_checks keep_memory private_names released
 NEWEST_PYTEST := .venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
 	-o pythonpath=tests
 check-cuda: .venv-cuda/ready
@@ -91,7 +91,8 @@ test-huge: build
 
 # Builds and tests a copy of the tree, so the normal build stays as it is. Needs GCC on Linux.
 # It leaves out the handwriting example and the verdict, which would take longer than all the rest.
-SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops
+SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops \
+	torchops_launch
 sanitize: export CXX := $(CURDIR)/tests/sanitizers/g++
 sanitize: $(READY)
 	mkdir -p build/sanitize && cd build/sanitize && rm -rf $(SANITIZED_TREE)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 from setuptools import Extension, setup
+from setuptools.command.build_py import build_py
 from torch.utils import cpp_extension
 
 if torch.__version__ < "2.10.0.dev":  # compared as versions, not as strings
@@ -137,6 +138,14 @@ class Build(cpp_extension.BuildExtension):
         return str(archive)
 
 
+class BuildPython(build_py):
+    def run(self) -> None:
+        """Python reads the .pth file at start-up, which is how `torchops run` reaches a process."""
+        super().run()
+        if not self.editable_mode:
+            self.copy_file("torchops_launch/torchops.pth", self.build_lib)
+
+
 cpu_extension = cpp_extension.CppExtension(
     "torchops._C",
     FRONT_ENDS,
@@ -146,5 +155,5 @@ cpu_extension = cpp_extension.CppExtension(
 )
 setup(
     ext_modules=[cpu_extension, *cuda_extensions()],
-    cmdclass={"build_ext": Build},
+    cmdclass={"build_ext": Build, "build_py": BuildPython},
 )

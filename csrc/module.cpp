@@ -1,5 +1,5 @@
 // The Python module. Importing it registers every op; it exposes build facts, the page pool,
-// what explain and the fits need, test hooks, and what torchops.text needs.
+// what routing and the fits need, test hooks, and what torchops.text needs.
 #undef TORCH_TARGET_VERSION  // pybind11 needs no torch, yet torch 2.11's copy of it refuses this
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
@@ -12,6 +12,7 @@
 #include "ops/decode/python/bindings.h"
 #include "ops/edit_distance/edit_counts.h"
 #include "ops/lstm/costs.h"
+#include "ops/upsample3d/upsample3d.h"
 #include "pages/pages.h"
 
 PYBIND11_MODULE(_C, module) {
@@ -29,6 +30,7 @@ PYBIND11_MODULE(_C, module) {
              [](const NamedCosts& changes) { return update_costs(conv3d_costs, changes); });
   module.def("lstm_costs",
              [](const NamedCosts& changes) { return update_costs(lstm_costs, changes); });
+  module.def("nearest_sources", &nearest_sources, "See csrc/ops/upsample3d/upsample3d.h.");
   module.def("keep_pages", &pages::keep, "See csrc/pages/pages.h.");
   module.def("release_pages", &pages::release);
   module.def("set_poison", &set_poison, "Fills fresh outputs and scratch with NaN.");

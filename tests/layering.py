@@ -17,7 +17,7 @@ BENEATH = {
 }
 # A part of the package may import from the layers before its own.
 LAYERS = [
-    {"_C"},
+    {"_C", "_before_import"},
     {"_native", "_arguments"},
     {"_operands", "_wiring", "memory"},
     {"reference"},

@@ -1,12 +1,15 @@
 """Fast, exact custom autograd ops for PyTorch."""
 
+from torchops import _before_import  # noqa: F401
+
+# isort: split
 from torchops import functions, nn, text
 from torchops._native import __version__, build_info
 from torchops.adoption import flops as _flops  # noqa: F401 - registers the formulas
 from torchops.adoption.lowering import decompositions
-from torchops.adoption.mode import accelerated
 from torchops.adoption.restore import restore
 from torchops.adoption.swap import accelerate
+from torchops.adoption.takeover import accelerated, disable, enable
 from torchops.memory import keep_memory, release_memory
 from torchops.ops.align import ctc_align, monotonic_align
 from torchops.ops.beam import multi_batch_beam, multi_batch_beam_add
@@ -62,8 +65,10 @@ __all__ = [
     "ctc_loss",
     "ctc_posteriors",
     "decompositions",
+    "disable",
     "dynamic_rnn",
     "edit_distance",
+    "enable",
     "explain",
     "external_loss",
     "fft_conv",

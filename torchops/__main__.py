@@ -35,7 +35,8 @@ def worst_error(check: Check, device: str) -> float:
 
 
 def main(arguments: Sequence[str] = ()) -> int:
-    parser = argparse.ArgumentParser(prog="python -m torchops", description=__doc__)
+    other = "`torchops run COMMAND` runs a program on our kernels."
+    parser = argparse.ArgumentParser(prog="torchops", description=__doc__, epilog=other)
     parser.add_argument("--require", choices=["cpu", "cuda"], help="fail without this device")
     required = parser.parse_args(arguments).require
     info = torchops.build_info()

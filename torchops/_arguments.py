@@ -13,6 +13,12 @@ PerAxis = int | Sequence[int]
 PLAIN_TENSORS = Tensor, torch.nn.Parameter  # the types that override no op
 
 
+def has_own_kernels(tensor: Tensor) -> bool:
+    """Other subclasses, such as MONAI's MetaTensor, only wrap what PyTorch's functions return."""
+    kind = type(tensor)
+    return kind not in PLAIN_TENSORS and kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
 def check_tensor(op: str, name: str, value: object) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"torchops.{op}: {name} must be a tensor, got {type(value).__name__}")

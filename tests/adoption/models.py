@@ -1,11 +1,17 @@
 """Stock models, and helpers for the tests of `accelerate` and its kin."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+import torchops
 from contract.pytorch import RawCalls
-from sample import leaves, randn
+from sample import kernels, leaves, randn
 
 
 class LipReader(nn.Module):
@@ -42,3 +48,18 @@ def native_ops(function, *args, **kwargs):
     with RawCalls() as recorded:
         function(*args, **kwargs)
     return {op.name().removeprefix("torchops::") for op, _ in recorded.calls}
+
+
+def ops_run(function, *args, **kwargs):
+    """The same as `explain` names them, which also sees beneath a mode. PyTorch's end in "!"."""
+    return {op + "!" * (ran == "pytorch") for op, ran in kernels(function, *args, **kwargs)}
+
+
+def python(*arguments, check=True, **options):
+    """Runs beside the package under test, which may be an installed one."""
+    home = str(Path(torchops.__file__).parents[1])
+    options = {"env": {**os.environ, "PYTHONPATH": home}, "cwd": home, **options}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    assert not (check and done.returncode), done.stderr
+    return done

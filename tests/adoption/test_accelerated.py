@@ -2,6 +2,7 @@
 
 import copy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -11,20 +12,21 @@ from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 import torchops
-from adoption.models import LipReader, batch, native_ops, with_gradients
-from sample import assert_close, assert_same_bits, randn
+from adoption.models import LipReader, batch, ops_run, with_gradients
+from sample import assert_close, assert_same_bits, kernels, randn
 from torchops import accelerated
 
-EVERY_LAYER = {"conv3d", "conv3d_input", "lstm_layer_forward", "ctc_loss_forward"}
+EVERY_LAYER = {"conv3d", "conv3d_input", "lstm", "ctc_loss"}
+STOCK = {"conv3d!", "lstm!", "ctc_loss!"}
 
 
 def test_reaches_a_whole_model_and_changes_none_of_it():
     model, args = LipReader(), batch()
     before, expected = repr(model), with_gradients(model, *args)
     with accelerated():
-        assert native_ops(model, *args) == EVERY_LAYER
+        assert ops_run(model, *args) == EVERY_LAYER
         assert_close(with_gradients(model, *args), expected)
-    assert (repr(model), native_ops(model, *args)) == (before, set())
+    assert (repr(model), ops_run(model, *args)) == (before, STOCK)
 
 
 def test_reaches_subclasses_and_decorates():
@@ -35,7 +37,7 @@ def test_reaches_subclasses_and_decorates():
 
     layer, x = Standardised(2, 3, 3).double(), randn(1, 2, 4, 4, 4)
     for _ in range(2):
-        assert native_ops(layer, x) == {"conv3d"}
+        assert ops_run(layer, x) == {"conv3d"}
     assert_close(layer(x), Standardised.forward.__wrapped__(layer, x))
 
 
@@ -57,28 +59,23 @@ def test_each_form_of_the_lstm(form, options):
 
     expected = run()
     with accelerated():
-        assert native_ops(run) == {"lstm_layer_forward"}
+        assert ops_run(run) == {"lstm"}
         assert_close(run(), expected)
 
 
 def test_other_threads_are_not_affected():
     model, args = LipReader(), batch()
     with accelerated(), ThreadPoolExecutor(1) as pool:
-        assert pool.submit(native_ops, model, *args).result() == set()
-
-
-class Tagged(torch.Tensor):
-    pass
+        assert pool.submit(ops_run, model, *args).result() == STOCK
 
 
 @pytest.mark.parametrize(
     "call",
     [
         lambda: F.conv3d(*torch.ones(2, 1, 1, 2, 2, 2, dtype=torch.int64)),
-        lambda: F.conv3d(*torch.ones(2, 1, 1, 2, 2, 2).as_subclass(Tagged)),
         lambda: F.ctc_loss(torch.zeros(3, 1, 2), torch.tensor([[0]]), [3], [1]),
     ],
-    ids=["integers", "a tensor subclass", "the blank as a target"],
+    ids=["integers", "the blank as a target"],
 )
 def test_what_ours_cannot_take_goes_to_pytorch(call):
     with accelerated():
@@ -95,9 +92,8 @@ def test_a_transformer_keeps_its_fast_path():
         expected = encoder(x, src_key_padding_mask=padding)
         with accelerated(), accelerated():
             assert_same_bits(encoder(x, src_key_padding_mask=padding), expected)
-            assert native_ops(nn.Conv3d(1, 1, 1), torch.ones(1, 1, 1, 1)) == {"conv3d"}
+            assert ops_run(nn.Conv3d(1, 1, 1), torch.ones(1, 1, 1, 1)) == {"conv3d"}
     assert not expected[1, 3:].any(), "only the fast path gives zeros there"
-    assert "__call__" not in vars(nn.TransformerEncoder)
 
 
 def test_errors_are_pytorchs():
@@ -111,19 +107,39 @@ def test_errors_are_pytorchs():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("forward_inside", [False, True])
 @pytest.mark.parametrize("backward_inside", [False, True])
-def test_checkpointing(reentrant, backward_inside):
-    lstm, x = nn.LSTM(2, 3, 2, dropout=0.5).double(), randn(4, 2, 2).requires_grad_()
+def test_a_checkpoint_goes_by_its_forward_pass(reentrant, forward_inside, backward_inside):
+    conv, lstm = nn.Conv3d(1, 4, 2).double(), nn.LSTM(2, 3, 2, dropout=0.5).double()
+    x = randn(1, 3, 2, 3).requires_grad_()
+
+    def model(x):
+        return lstm(conv(x)[:, :, 0])[0].square()
+
     torch.manual_seed(1)
-    expected = torch.autograd.grad(lstm(x)[0].square().sum(), x)
+    expected = torch.autograd.grad(model(x).sum(), x)
     torch.manual_seed(1)
-    with accelerated():
-        loss = checkpoint(lambda x: lstm(x)[0], x, use_reentrant=reentrant).square().sum()
-        if backward_inside:
-            loss.backward()
-    if not backward_inside:
-        loss.backward()
+    with accelerated() if forward_inside else nullcontext():
+        loss = checkpoint(model, x, use_reentrant=reentrant).sum()
+    with accelerated() if backward_inside else nullcontext():
+        ran = ops_run(loss.backward)
     assert_close(x.grad, expected)
+    assert {op.endswith("!") for op in ran} == {not forward_inside}
+    assert not forward_inside or ran >= {"conv3d_input", "conv3d_weight", "lstm_backward"}
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_block_inside_a_checkpoint(reentrant):
+    lstm, x = nn.LSTM(2, 3), torch.randn(4, 2, 2, requires_grad=True)
+    loss = checkpoint(accelerated()(lambda x: lstm(x)[0]), x, use_reentrant=reentrant).sum()
+    assert ops_run(loss.backward) == {"lstm", "lstm_backward"}
+
+
+def test_a_later_backward_pass_keeps_its_blocks_algorithm():
+    conv, x = nn.Conv3d(16, 16, 3), torch.randn(1, 16, 12, 12, 12)
+    losses = [accelerated(algorithm=name)(conv)(x).sum() for name in ("direct", "winograd")]
+    for loss, name in zip([*losses, conv(x).sum()], ("direct", "winograd", "pytorch"), strict=True):
+        assert any(kernel.startswith(name) for _, kernel in kernels(loss.backward))
 
 
 def test_beside_accelerate_transforms_and_compile():
@@ -140,4 +156,5 @@ def test_beside_accelerate_transforms_and_compile():
     with accelerated():
         assert_close((gradients(swapped), swapped(x[0])), expected)
         assert_close((gradients(stock), compiled(x[0])), expected)
-    assert "torchops.conv3d" in graphs[0].code
+        assert ops_run(compiled, x[0]) == {"conv3d"}
+    assert "torchops" not in graphs[0].code

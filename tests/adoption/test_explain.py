@@ -90,12 +90,11 @@ def test_a_reason_stays_with_its_own_call():
         torchops.nn.GELU("tanh")(x.double())
         torchops.nn.Upsample(3)(x[0])
         F.interpolate(x.half(), 3)
-        with torchops.accelerated():
-            F.max_pool3d(x.bfloat16(), 2, return_indices=True)
+        torchops.nn.MaxPool3d(2, return_indices=True)(x.bfloat16())
     reasons = {call.shapes.split()[-1]: call.reason for call in report.calls}
     assert "never reached" in reasons.pop("float32")
     assert "never reached" in reasons.pop("float16")
-    assert reasons.pop("bfloat16") == "our kernel has no return_indices"
+    assert reasons.pop("bfloat16") == "our layer has no return_indices"
     assert reasons == {"float64": "our GELU is the exact one"}
 
 

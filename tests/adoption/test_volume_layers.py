@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import torchops
-from adoption.models import native_ops
+from adoption.models import native_ops, ops_run
 from sample import assert_close, leaves, randn
 from torchops import accelerate
 from torchops.routing import volume_rules
@@ -24,6 +24,7 @@ LAYERS = {
     "forgetful batch": partial(nn.BatchNorm3d, 6, track_running_stats=False),
     "pool": partial(nn.MaxPool3d, 3, 2, 1),
     "nearest": partial(nn.Upsample, scale_factor=(1, 2, 2)),
+    "nearest-exact": partial(nn.Upsample, (11, 20, 29), mode="nearest-exact"),
     "trilinear": partial(nn.Upsample, (9, 20, 30), mode="trilinear", align_corners=True),
     "prelu": nn.PReLU,
     "channel prelu": partial(nn.PReLU, 6),
@@ -68,7 +69,8 @@ def test_results_and_running_statistics_through_training_and_evaluation(name, la
 @each_layer
 def test_both_ways_in_reach_the_kernels(name):
     (stock, ours), x = pair(LAYERS[name]), torch.randn(SHAPE)
-    assert native_ops(ours, x) == native_ops(torchops.accelerated()(stock), x) != set()
+    assert native_ops(ours, x)
+    assert ops_run(ours, x) == ops_run(torchops.accelerated()(stock), x)
 
 
 @each_layer
@@ -89,7 +91,7 @@ def test_dtypes_and_strides_under_autocast(name, dtype, order):
         (LAYERS["group"], (200, 6, 50)),
         (LAYERS["batch"], (2, 6, 2, 2, 2)),
         (partial(nn.MaxPool3d, 2, return_indices=True), SHAPE),
-        (partial(nn.Upsample, scale_factor=1.7), SHAPE),
+        (partial(nn.Upsample, scale_factor=2, recompute_scale_factor=True), SHAPE),
         (partial(nn.Upsample, scale_factor=2, mode="area"), SHAPE),
         (partial(nn.GELU, "tanh"), SHAPE),
         (nn.GELU, (200, 6, 50)),
@@ -240,3 +242,27 @@ def test_a_small_instance_norm_reads_a_channels_last_gradient(name, batch):
     expected = torch.autograd.grad(stock(x), [x, *stock.parameters()], grad.contiguous())
     for run, layer in (ours, ours), (torchops.accelerated()(stock), stock):
         assert_close(torch.autograd.grad(run(x), [x, *layer.parameters()], grad), expected)
+
+
+@each_layer
+def test_a_subclass_that_only_wraps_results(name):
+    meta_tensor = pytest.importorskip("monai.data").MetaTensor
+    (stock, ours), x = pair(LAYERS[name]), torch.randn(SHAPE, requires_grad=True)
+    expected, wrapped = stock(x), meta_tensor(x, affine=2 * torch.eye(4))
+    for run in ours, torchops.accelerated()(stock):
+        assert not any(
+            op.endswith("!") for op in ops_run(lambda f: f(wrapped).sum().backward(), run)
+        )
+        output = run(wrapped)
+        assert (type(output), output.affine[0, 0]) == (meta_tensor, 2)
+        torch.testing.assert_close(output.as_tensor(), expected)
+
+
+def test_layers_in_plain_containers_are_swapped_and_restored():
+    model = nn.Sequential(nn.Conv3d(1, 1, 1))
+    model.pools, model.more = [nn.MaxPool3d(2), model], {"up": (nn.Sequential(nn.Upsample(2)),)}
+    layers = model.pools[0], model.more["up"][0][0]
+    accelerate(model)
+    assert [*map(type, layers)] == [torchops.nn.MaxPool3d, torchops.nn.Upsample]
+    torchops.restore(model)
+    assert [*map(type, layers)] == [nn.MaxPool3d, nn.Upsample]

@@ -31,6 +31,7 @@ class TestUpsample(Contract):
             yield make((1, 3, 5, 9, 300), last=last, size=(2, 4, 17))
             yield make((1, 3, 5, 4, 6), last=last, scale_factor=(1.5, 0.7, 2.3))
             yield make((1, 3, 3, 2, 4), last=last, size=1, align_corners=True)
+            yield make((1, 3, 5, 9, 7), "nearest-exact", last, size=(2, 20, 17))
         yield make((0, 2, 2, 2, 2), scale_factor=2)
 
     def small_samples(self):
@@ -62,7 +63,7 @@ def test_a_nan_reaches_only_its_neighbours(isa, last):
     assert torchops.upsample3d(**sample).isnan().sum() == 4**3
 
 
-@pytest.mark.parametrize("mode", range(3))
+@pytest.mark.parametrize("mode", range(4))
 @pytest.mark.parametrize("adjoint", [False, True])
 def test_the_kernel_for_other_devices(mode, adjoint):
     sizes = [(2, 3, 4), (4, 6, 8)][:: -1 if adjoint else 1]

@@ -171,11 +171,20 @@ def test_autocast():
             assert not private.any_autocast_enabled()
 
 
-def test_function_modes():
-    with torch.overrides.BaseTorchFunctionMode() as mode:
-        assert private.function_mode_count() == 1
-        assert (private.pop_function_mode(), private.function_mode_count()) == (mode, 0)
-        private.push_function_mode(mode)
+def test_node_numbers():
+    x, seen = torch.ones(1, requires_grad=True), []
+    number, y = private.next_node_number(), x.sin()
+    assert (private.next_node_number(), private.running_node_number()) == (number + 1, None)
+    y.grad_fn.register_prehook(lambda _: seen.append(private.running_node_number()))
+    y.backward()
+    assert seen == [number]
+
+
+def test_functionalize():
+    seen = []
+    for transform in torch.func.functionalize, torch.func.grad:
+        transform(lambda x: seen.append(private.in_functionalize()) or x.sum())(torch.ones(1))
+    assert seen == [True, False]
 
 
 def test_assertions():

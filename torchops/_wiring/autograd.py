@@ -193,12 +193,15 @@ def route_of(tensors: Sequence[Tensor | None]) -> str:
     return KERNEL if undecided else RECORD
 
 
+def is_being_recorded() -> bool:
+    """By any of the tracers, compilers and exporters."""
+    return _is_compiling() or is_tracing() or in_make_fx() or in_pre_dispatch() or in_fake_mode()
+
+
 def can_read(*tensors: Tensor | None) -> bool:
     """Whether Python can read these values without waiting, and without fixing them in a graph.
     A mode that only watches changes nothing, since it may see just one pass of a checkpoint."""
-    if _is_compiling() or is_tracing() or in_make_fx() or in_pre_dispatch():
-        return False
-    if transforms_active() or in_fake_mode():
+    if is_being_recorded() or transforms_active():
         return False
     return all(t is None or (type(t) is Tensor and t.is_cpu and has_storage(t)) for t in tensors)
 

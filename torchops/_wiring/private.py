@@ -34,11 +34,6 @@ try:
         torch._C._dispatch_key_parse(BATCHED_GRADS_KEY),
     )
 
-    # Modes of `__torch_function__`.
-    function_mode_count = torch._C._len_torch_function_stack
-    pop_function_mode = torch._C._pop_torch_function_stack
-    push_function_mode = torch._C._push_on_torch_function_stack
-
     # Autograd.
     increment_version = torch._C._increment_version
     set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
@@ -48,6 +43,8 @@ try:
     _top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
     _pop_hooks = torch._C._autograd._pop_saved_tensors_default_hooks
     _push_hooks = torch._C._autograd._push_saved_tensors_default_hooks
+    _running_node = torch._C._current_autograd_node
+    next_node_number = torch._C._autograd._get_sequence_nr  # each thread counts its own
     _creation_meta = torch._C._autograd._get_creation_meta
     _PLAIN_VIEW = torch._C._autograd.CreationMeta.DEFAULT
 
@@ -57,6 +54,8 @@ try:
     is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
     unwrap = torch._C._functorch.get_unwrapped
     is_batched_grad = torch._C._functorch.is_legacy_batchedtensor
+    _transforms = torch._C._functorch.get_interpreter_stack
+    _FUNCTIONALIZE = torch._C._functorch.TransformType.Functionalize
     remove_batch_dim = torch._remove_batch_dim
 
     # Autocast.
@@ -69,6 +68,11 @@ try:
     assert_in_graph = torch._assert
     disable_dynamo = torch._disable_dynamo
     DYNAMO_MODULE = "torch._dynamo"  # not imported here: that takes over a second
+    _frames: Any = torch._C._dynamo.eval_frame
+    _NEVER_COMPILE = _frames._FrameExecStrategy(
+        _frames._FrameAction.SKIP, _frames._FrameAction.SKIP
+    )
+    _set_strategy = _frames.set_code_exec_strategy
     _dispatch_mode = torch._C._get_dispatch_mode
     _set_dispatch_mode = torch._C._set_dispatch_mode
     _unset_dispatch_mode = torch._C._unset_dispatch_mode
@@ -212,6 +216,22 @@ in_onnx_export._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def dynamo_allows_lstms() -> bool:
     """Only for while it traces, when it has been imported."""
     return torch._dynamo.config.allow_rnn
+
+
+def hide_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a function that C++ calls: Dynamo compiles neither it nor what it calls. That costs a
+    call nothing, and needs no import of Dynamo."""
+    _set_strategy(function.__code__, _NEVER_COMPILE)
+    return function
+
+
+def running_node_number() -> int | None:
+    """Of the node whose backward pass this thread is in."""
+    return None if (node := _running_node()) is None else node._sequence_nr()
+
+
+def in_functionalize() -> bool:
+    return any(transform.key() == _FUNCTIONALIZE for transform in _transforms() or ())
 
 
 def in_make_fx() -> bool:

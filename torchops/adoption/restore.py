@@ -7,7 +7,7 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 
 import torchops.nn as ours
 from torchops._wiring.private import list_stock_weights
-from torchops.adoption.swap import VOLUME_LAYERS, Model, check_module, log
+from torchops.adoption.swap import VOLUME_LAYERS, Model, check_module, log, named_layers
 from torchops.memory import keep_memory_for
 from torchops.nn import swapped_lstm
 from torchops.ops.fft_conv import padding_ends
@@ -37,7 +37,7 @@ def restore(model: Model) -> Model:
     "torchops" logger that says why.
     """
     check_module("restore", model)
-    for path, layer in model.named_modules():
+    for path, layer in named_layers(model):
         if not isinstance(layer, _OURS):
             continue
         if vars(layer).pop("_keeps_memory", False):

@@ -5,6 +5,7 @@ Nothing is copied, so whatever refers to the layer, its parameters or its hooks 
 """
 
 import logging
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import torch
@@ -22,7 +23,7 @@ Model = TypeVar("Model", bound=nn.Module)
 log = logging.getLogger("torchops")
 _MOST_NAMES = 3
 _WAY_OUT = (
-    ".\nSubclasses, and calls of functions such as F.ctc_loss, are reached inside "
+    ".\nSubclasses, TorchScript and functions such as F.ctc_loss are reached inside "
     "`with torchops.accelerated():`. `torchops.explain()` shows what ran where."
 )
 
@@ -64,11 +65,12 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
     """
     check_module("accelerate", model)
     algorithm_number("accelerate", algorithm)
+    layers = dict(named_layers(model))
     has_volumes = any(
-        isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) for layer in model.modules()
+        isinstance(layer, nn.Conv3d | nn.ConvTranspose3d) for layer in layers.values()
     )
     left: dict[str, list[str]] = {}
-    for path, layer in model.named_modules():
+    for path, layer in layers.items():
         stock = _stock_class(layer)
         if stock is None or (stock in VOLUME_LAYERS and not has_volumes):
             continue
@@ -79,7 +81,7 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
         layer.__class__, settings = _SWAPS[stock]
         vars(layer).update(settings, _swapped=True)
         log.info("torchops.accelerate swapped %s", name)
-    found = [layer for layer in model.modules() if isinstance(layer, _OURS)]
+    found = [layer for layer in layers.values() if isinstance(layer, _OURS)]
     for layer in found:
         if algorithm != "auto" and isinstance(layer, ours.Conv3d | ours.ConvTranspose3d):
             layer.algorithm = algorithm
@@ -89,6 +91,26 @@ def accelerate(model: Model, *, algorithm: Algorithm = "auto") -> Model:
     if left or not found:
         log.warning("%s", _summary(model, left, bool(found)))
     return model
+
+
+def named_layers(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    """``named_modules``, and the layers that those keep in plain lists, tuples and dicts."""
+    seen: set[nn.Module] = set()
+    roots = [("", model)]
+    for prefix, root in roots:
+        for path, layer in root.named_modules(seen, prefix):
+            yield path, layer
+            for name, value in vars(layer).items():
+                if name != "_modules":
+                    roots += _layers_in(value, f"{path}.{name}".lstrip("."), depth=2)
+
+
+def _layers_in(value: object, path: str, depth: int) -> Iterator[tuple[str, nn.Module]]:
+    if isinstance(value, nn.Module):
+        yield path, value
+    elif depth and isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _layers_in(item, f"{path}[{key!r}]", depth - 1)
 
 
 def _summary(model: nn.Module, left: dict[str, list[str]], has_ours: bool) -> str:

@@ -26,6 +26,7 @@ COUNTERPARTS = {
     **_both_passes("native_group_norm", "volume_norm"),
     **_both_passes("max_pool3d_with_indices", "max_pool3d"),
     **_both_passes("upsample_nearest3d", "upsample3d"),
+    **_both_passes("_upsample_nearest_exact3d", "upsample3d"),
     **_both_passes("upsample_trilinear3d", "upsample3d"),
     **_both_passes("_prelu_kernel", "prelu"),
     **_both_passes("gelu", "gelu"),

@@ -23,12 +23,12 @@ from torchops._wiring.private import (
     is_tracing,
     no_torch_function,
 )
-from torchops._wiring.watchers import COMPOSITE, Watcher, installed
+from torchops._wiring.watchers import COMPOSITE, Watcher, aten_op, installed, tensors_among
 from torchops.routing.counterparts import COUNTERPARTS, Counterpart
 from torchops.routing.report import Kind, Report
 from torchops.routing.volume_rules import NO_VOLUME
 
-_UNREACHED = "the call never reached torchops: use accelerate(model), or accelerated()"
+_UNREACHED = "the call never reached torchops: use accelerate(model), enable() or torchops run"
 _HANDED_OVER = {
     "cpu": 'PyTorch is faster for this layer on this CPU; algorithm="direct" keeps our kernel',
     "cuda": 'dense layers go to cuDNN; algorithm="direct" keeps our kernel',
@@ -60,10 +60,16 @@ def explain() -> Iterator[Report]:
     It covers both passes, all threads, and the calls of PyTorch's ops that we have a kernel for but
     never got. Print the report for a table, or read its `calls`.
     """
+    with recording(Report()) as report:
+        yield report
+
+
+@contextmanager
+def recording(report: Report) -> Iterator[Report]:
     with _lock:
         if not _reports:
             _watchers.enter_context(_watching())
-        _reports.append(report := Report())
+        _reports.append(report)
     try:
         yield report
     finally:
@@ -77,7 +83,7 @@ def explain() -> Iterator[Report]:
 @contextmanager
 def _watching() -> Iterator[None]:
     devices = ["CPU", "CUDA"] if torch.cuda.is_available() else ["CPU"]
-    with installed("torchops", _of_ours(devices)), installed("aten", _of_theirs(devices)):
+    with installed([*_of_ours(devices), *_of_theirs(devices)]):
         _C.want_notes(True)
         try:
             yield
@@ -104,14 +110,39 @@ def _of_ours(devices: Sequence[str]) -> Iterator[Watcher]:
 
 def _of_theirs(devices: Sequence[str]) -> Iterator[Watcher]:
     for name, counterpart in COUNTERPARTS.items():
-        packet, _, overload = name.partition(".")
-        op = getattr(getattr(torch.ops.aten, packet), overload or "default")
+        op = aten_op(name)
         # A device's own kernel would take a composite's derivatives away.
         for key in [COMPOSITE] if counterpart.is_composite else _keys_of(op, devices):
             yield Watcher(op, key, partial(_run_theirs, f"aten::{name}", counterpart))
 
 
-def _run_ours(op: str, places: Sequence[int], call: Callable[[], Any], args: Sequence[Any]) -> Any:
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    before, _thread.in_call = _thread.in_call, True
+    try:
+        yield
+    finally:
+        _thread.in_call = before
+
+
+def as_one_call(
+    op: str, operand: Tensor | None, reason: str | None, call: Callable[[], Any]
+) -> Any:
+    """Gives a step on the CPU a row of its own. With a `reason` it is not ours."""
+    if not _reports or _thread.in_call:
+        return call()
+    result, seconds = _timed(call, "cpu")
+    shapes = "" if operand is None else _described([operand])[0]
+    _record(
+        Kind(op, shapes, "pytorch", "", reason)
+        if reason
+        else Kind(op, shapes, "torchops", _C.isa(), ""),
+        seconds,
+    )
+    return result
+
+
+def _run_ours(op: str, places: Sequence[int], call: Callable[[], Any], *args: Any) -> Any:
     if _thread.in_call:
         return call()
     shapes, device = _described([args[place] for place in places if place < len(args)])
@@ -128,7 +159,7 @@ def _run_ours(op: str, places: Sequence[int], call: Callable[[], Any], args: Seq
 
 
 def _run_theirs(
-    name: str, counterpart: Counterpart, call: Callable[[], Any], args: Sequence[Any]
+    name: str, counterpart: Counterpart, call: Callable[[], Any], *args: Any, **_: Any
 ) -> Any:
     if _thread.in_call:
         _thread.handed_over |= counterpart.op == "conv3d"
@@ -177,8 +208,7 @@ def _shape_of(tensor: Tensor | None) -> tuple[int, ...]:
 
 def _described(args: Sequence[Any]) -> tuple[str, str]:
     """The first two tensors in words, and their device."""
-    flat = [item for arg in args for item in (arg if isinstance(arg, list) else [arg])]
-    tensors = [item for item in flat if isinstance(item, Tensor)][:2]
+    tensors = tensors_among(args)[:2]
     shapes = ", ".join("x".join(map(str, _shape_of(tensor))) or "scalar" for tensor in tensors)
     with no_torch_function():
         dtype, device = tensors[0].dtype, tensors[0].device

@@ -45,6 +45,16 @@ def memory_format(
     return conv_memory_format(input, weight, *layer)
 
 
+def batch_norm_puts_channels_last(input: Tensor) -> bool:
+    """It goes by which format is dense, and takes contiguous for a tensor that is both."""
+    dense_last = input.is_contiguous(memory_format=torch.channels_last_3d)
+    return not input.is_contiguous() and (dense_last or is_channels_last(input))
+
+
+def are_normalised(log_probs: Tensor) -> bool:
+    return bool(log_probs.detach().exp().sum(-1).sub_(1).abs_().lt(1e-5).all())
+
+
 def comes_from_log_softmax(log_probs: Tensor) -> bool:
     """Normalising such scores again changes neither the loss nor any gradient before the
     log-softmax. But the gradient is then softmax minus posterior, as PyTorch's is, and so keeps the
@@ -57,5 +67,4 @@ def comes_from_log_softmax(log_probs: Tensor) -> bool:
         return False
     if (base.size(axis), base.stride(axis)) != (log_probs.size(-1), log_probs.stride(-1)):
         return False
-    # Autograd does not see an edit through `.data`.
-    return bool(log_probs.detach().exp().sum(-1).sub_(1).abs_().lt(1e-5).all())
+    return are_normalised(log_probs)  # autograd does not see an edit through `.data`

@@ -2,8 +2,8 @@
 
 import threading
 import time
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 
 class Kind(NamedTuple):
@@ -33,6 +33,15 @@ class Report:
         # By thread too, so that each entry has one writer and needs no lock.
         self._totals: dict[tuple[int, Kind], tuple[int, float]] = {}
         self._start, self._end = time.perf_counter(), 0.0
+
+    @classmethod
+    def _of_rows(cls, rows: Iterable[Any], seconds: float) -> "Report":
+        """Of several processes. A row is a kind, a count and its seconds."""
+        report = cls()
+        report._start, report._end = 0.0, seconds
+        for writer, (kind, *totals) in enumerate(rows):
+            report._totals[writer, Kind(*kind)] = tuple(totals)
+        return report
 
     def _add(self, kind: Kind, seconds: float) -> None:
         key = threading.get_ident(), kind

@@ -17,11 +17,14 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from torchops._arguments import PLAIN_TENSORS
+from torchops._arguments import has_own_kernels
 from torchops._native import _C, cuda_obstacle
 from torchops._wiring.autocast import autocast_dtype
-from torchops._wiring.autograd import can_read
-from torchops._wiring.private import in_checkpoint, in_onnx_export, is_tracing
+from torchops._wiring.autograd import is_being_recorded
+from torchops._wiring.private import in_functionalize, in_onnx_export, is_tracing
+from torchops.ops.fft_conv.planning import outruns_pytorch
+from torchops.ops.fft_conv.problem import Axis, Problem
+from torchops.ops.lstm.stack import Stack
 
 Reason = str | None
 
@@ -60,17 +63,15 @@ def any_layer(input: Any, weight: Any = None, stock: bool = False) -> Reason:
     return None
 
 
-def any_function(tensors: Sequence[Tensor], unknown_keywords: Sequence[str]) -> Reason:
-    """For a call inside `accelerated()`, before the rule of its kind."""
-    if unknown_keywords:
-        return f"our kernel has no {unknown_keywords[0]}"
-    if _is_compiling():
-        return None
-    if in_checkpoint():  # whose second pass, outside of the context, must save the same tensors
-        return "accelerated() does not reach into this checkpoint: use accelerate"
-    if all(type(t) in PLAIN_TENSORS and t.layout == torch.strided for t in tensors):
-        return None
-    return "an operand is sparse or of a tensor subclass: pass plain tensors"
+def any_composite(tensors: Sequence[Tensor]) -> Reason:
+    """For a stock call that the dispatcher offers above autograd, before the rule of its kind."""
+    if is_being_recorded() or in_functionalize():
+        return RECORDED
+    if any(has_own_kernels(t) or t.layout != torch.strided or t.is_nested for t in tensors):
+        return "an operand is sparse, or of a tensor subclass with kernels of its own"
+    if not all(t.is_cpu for t in tensors):
+        return any_layer(tensors[0], stock=True) or REFUSED
+    return None
 
 
 def stock_convolution(input: Any, weight: Any, bias: Any, *layer: Any) -> Reason:
@@ -91,11 +92,11 @@ def stock_convolution(input: Any, weight: Any, bias: Any, *layer: Any) -> Reason
         return None
     if list in map(type, layer):
         layer = tuple(tuple(option) if type(option) is list else option for option in layer)
-    return None if _sizes_agree(*shapes, *layer) else REFUSED
+    return None if convolved_shape(*shapes, *layer) else REFUSED
 
 
 @lru_cache(maxsize=1024)
-def _sizes_agree(
+def convolved_shape(
     shape: Sequence[int],
     kernel: Sequence[int],
     bias: Sequence[int] | None,
@@ -104,30 +105,57 @@ def _sizes_agree(
     dilation: Any,
     groups: int,
     extra: Any,
-) -> bool:
+) -> tuple[int, ...] | None:
+    """None if the sizes do not agree."""
     same = padding == "same"
     options = stride, 0 if same or padding == "valid" else padding, dilation, extra or 0
     lists = [for_each_axis(option) for option in options]
     if len(shape) not in (4, 5) or len(kernel) != 5:
-        return False
+        return None
     if not all(are_integers(each, 0, 2**31 - 1) for each in (*lists, [groups] * 3)):
-        return False
+        return None
     if min(groups, *kernel, *shape[-4:], *lists[0], *lists[2]) < 1 or kernel[0] % groups:
-        return False
+        return None
     if same and {*lists[0]} != {1}:
-        return False
+        return None
     channels = kernel[1] * groups, kernel[0]
     inputs, outputs = channels if extra is None else reversed(channels)
     if shape[-4] != inputs or bias not in (None, (outputs,)):
-        return False
+        return None
+    found = []
     for size, taps, step, pad, spacing, more in zip(shape[-3:], kernel[2:], *lists, strict=True):
         reach = (taps - 1) * spacing + 1
-        if extra is None and not same and size + 2 * pad < reach:
-            return False
-        fits = more < max(step, spacing) and (size - 1) * step + reach + more > 2 * pad
-        if extra is not None and not fits:
-            return False
-    return True
+        if extra is None:
+            found.append(size if same else (size + 2 * pad - reach) // step + 1)
+        elif more < max(step, spacing):
+            found.append((size - 1) * step + reach + more - 2 * pad)
+    return (*shape[:-4], outputs, *found) if len(found) == 3 and min(found) > 0 else None
+
+
+def long_convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, layer: Sequence[Any], training: bool
+) -> Reason:
+    """For ``torch.convolution`` along one or two axes. `layer` is as for `convolved_shape`, as if
+    there were three."""
+    rank, dtype = weight.dim() - 2, input.dtype
+    if input.dim() != rank + 2 or dtype not in FLOATS or layer[4] is not None:
+        return REFUSED
+    if any(t is not None and (t.dtype is not dtype or not t.is_cpu) for t in (input, weight, bias)):
+        return REFUSED
+    if not convolved_shape(
+        *map(as_if_3d, (input, weight)), bias if bias is None else bias.shape, *layer
+    ):
+        return REFUSED
+    stride, padding, dilation = (option[-rank:] for option in layer[:3])
+    axes = tuple(map(Axis, input.shape[2:], weight.shape[2:], stride, padding, padding, dilation))
+    channels = weight.shape[1], len(weight) // layer[3]
+    if outruns_pytorch(Problem(len(input), layer[3], *channels, axes, dtype, False), training):
+        return None
+    return "by FFT this call would not surely be faster"
+
+
+def as_if_3d(tensor: Tensor) -> tuple[int, ...]:
+    return *tensor.shape[:2], *[1] * (5 - tensor.dim()), *tensor.shape[2:]
 
 
 def lstm(input: Any, weights: Sequence[Any], stock: bool, plain: bool) -> Reason:
@@ -159,10 +187,27 @@ def stock_lstm_operands(input: Tensor, state: Any, weights: Sequence[Any], *axes
     return None
 
 
-def stock_lstm(
-    input: Tensor, batch_sizes: Tensor | None, state: Any, weights: Sequence[Any], count: int
-) -> Reason:
-    """For ``torch.lstm``, on time-major or packed input, with `count` layers and directions."""
+def are_lstm_weights(weights: Sequence[Tensor], bias: bool, layers: int, directions: int) -> bool:
+    """Whether they are those of such a stack, in one dtype."""
+    if min(layers, len(weights) - 1) < 1 or weights[0].dim() != 2 or weights[1].dim() != 2:
+        return False
+    (gates, features), width, shapes = weights[0].shape, weights[1].shape[1], []
+    for layer in range(layers):
+        own = [(gates, directions * width if layer else features), (gates, width)]
+        shapes += (
+            own + [(gates,)] * 2 * bias + [(width, gates // 4)] * (gates != 4 * width)
+        ) * directions
+    same = all(weight.dtype is weights[0].dtype for weight in weights)
+    return (
+        same and gates % 4 == 0 < gates * features * width and [w.shape for w in weights] == shapes
+    )
+
+
+def stock_lstm(input: Tensor, batch_sizes: Tensor | None, state: Any, stack: Stack) -> Reason:
+    """For ``torch.lstm``, on time-major or packed input."""
+    weights, count = stack.weights, stack.layers * stack.directions
+    if len(state) != 2 or not are_lstm_weights(weights, stack.bias, stack.layers, stack.directions):
+        return REFUSED
     if reason := lstm(input, weights, stock=True, plain=batch_sizes is None):
         return reason
     if input.dim() != (3 if batch_sizes is None else 2) or not len(input):
@@ -195,8 +240,6 @@ def stock_ctc_loss(
     if not 0 <= blank < classes:
         return REFUSED
     lengths = input_lengths, target_lengths
-    if not can_read(targets, *(each for each in lengths if isinstance(each, Tensor))):
-        return None
     batch, width = log_probs.shape[1] if log_probs.dim() == 3 else 1, targets.shape[-1]
     ends, counts = (torch.as_tensor(each, device="cpu").flatten().tolist() for each in lengths)
     if len(ends) != batch or len(counts) != batch or any(type(n) is not int for n in ends + counts):

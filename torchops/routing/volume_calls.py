@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchops._operands import is_channels_last
 from torchops._wiring.autocast import autocast_dtype
 from torchops._wiring.private import is_tracing
 from torchops._wiring.reasons import declined
@@ -19,13 +18,14 @@ from torchops.ops.volume.norm_factors import fusable_norm
 from torchops.ops.volume.prelu import prelu as _prelu
 from torchops.ops.volume.upsample3d import upsample3d
 from torchops.routing import volume_rules as rules
+from torchops.routing.like_stock import batch_norm_puts_channels_last
 
 
 def _fuses() -> bool:
     return torch.compiler.is_compiling() and not torch.is_grad_enabled()
 
 
-def _track(
+def track(
     running: tuple[Tensor | None, ...], statistics: Tensor, count: int, momentum: float
 ) -> None:
     """`statistics` is (2, items, C), each of `count` elements. Autograd is not told."""
@@ -47,9 +47,7 @@ def _normalize(
     channels = input.shape[1]
     if _fuses():
         return fusable_norm(input, channels, *affine, eps, across_batch=across_batch)
-    # Batch norm goes by which format is dense, and takes contiguous for a tensor that is both.
-    dense_last = input.is_contiguous(memory_format=torch.channels_last_3d)
-    last = not input.is_contiguous() and (dense_last or is_channels_last(input))
+    last = batch_norm_puts_channels_last(input)
     if not measures:
         return with_statistics(input, *affine, *running, channels, True, eps, last)[0]
     output, statistics = with_statistics(
@@ -57,7 +55,7 @@ def _normalize(
     )
     if running[0] is not None:
         count = math.prod(input.shape[2:]) * (len(input) if across_batch else 1)
-        _track(running, statistics.view(2, -1, channels), count, momentum)
+        track(running, statistics.view(2, -1, channels), count, momentum)
     return output
 
 
@@ -72,7 +70,8 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor | None:
     layer = (running_mean, running_var), (weight, bias), training, True, eps
-    if declined("volume_norm", rules.channel_norm(input, *layer)):
+    reason = rules.channel_norm(input, *layer) or rules.tracking(running_mean, training)
+    if declined("volume_norm", reason):
         return None
     return _normalize(input, *layer, momentum)
 
@@ -91,7 +90,8 @@ def instance_norm(
 ) -> Tensor | None:
     """PyTorch's result is contiguous, whatever the input is."""
     layer = (running_mean, running_var), (weight, bias), use_input_stats, False, eps
-    if not declined("volume_norm", rules.channel_norm(input, *layer)):
+    reason = rules.channel_norm(input, *layer) or rules.tracking(running_mean, use_input_stats)
+    if not declined("volume_norm", reason):
         return _normalize(input if keeps_format else input.contiguous(), *layer, momentum)
     if not isinstance(input, Tensor) or torch.compiler.is_compiling() or is_tracing():
         return None

@@ -12,7 +12,7 @@ namespace {
 
 constexpr Checks check("upsample3d");
 
-enum Mode : int64_t { kNearest, kTrilinear, kTrilinearFromCorners };
+enum Mode : int64_t { kNearest, kTrilinear, kTrilinearFromCorners, kNearestExact };
 
 // PyTorch's rules. `step` is the distance between outputs in inputs, and it rounds that to float32
 // before it picks the nearest.
@@ -23,6 +23,10 @@ std::vector<Tap> taps_of(int64_t output, int64_t inputs, int64_t outputs, double
     if (outputs == 2 * inputs) return {{output / 2, 1}};
     const float place = static_cast<float>(output) * static_cast<float>(step);
     return {{static_cast<int64_t>(std::min<double>(place, inputs - 1)), 1}};
+  }
+  if (mode == kNearestExact) {
+    const float place = std::fma(output + 0.5f, static_cast<float>(step), -0.5f) + 0.5f;
+    return {{static_cast<int64_t>(std::clamp<double>(place, 0, inputs - 1)), 1}};
   }
   const double place = mode == kTrilinear ? (output + 0.5) * step - 0.5
                        : output == 0      ? 0
@@ -52,7 +56,7 @@ Tensor upsample3d(const Tensor& input, Sizes size, double scale_d, double scale_
   check(size.size() == 3 && std::ranges::all_of(size, usable) && std::ranges::all_of(given, usable),
         "input and size must have three lengths from 1 to 2^24 - 1, got ", ShowSizes{given},
         " and ", ShowSizes{size});
-  check(kNearest <= mode && mode <= kTrilinearFromCorners, "mode must be 0, 1 or 2, got ", mode);
+  check(kNearest <= mode && mode <= kNearestExact, "mode must be from 0 to 3, got ", mode);
   const std::array scales{scale_d, scale_h, scale_w};
   for (const double scale : scales) {
     check(scale == 0 || (1e-9 < scale && scale < 1e9), "a scale_factor must be positive, got ",
@@ -76,6 +80,14 @@ Tensor upsample3d(const Tensor& input, Sizes size, double scale_d, double scale_
 }
 
 }  // namespace
+
+std::vector<int64_t> nearest_sources(int64_t inputs, int64_t outputs, double scale, bool exact) {
+  std::vector<int64_t> sources;
+  for (const auto& taps : along(inputs, outputs, scale, exact ? kNearestExact : kNearest, false)) {
+    sources.push_back(taps[0].source);
+  }
+  return sources;
+}
 
 // `size` is the result's. With `adjoint` the input is the gradient of an upsampling from that size.
 // A scale of 0 stands for the ratio of the sizes.

@@ -16,6 +16,9 @@ struct Tap {
 
 using AxisTaps = std::vector<std::vector<Tap>>;  // for each target, by rising source
 
+// The input that each output of an axis copies, by "nearest" or by "nearest-exact".
+std::vector<int64_t> nearest_sources(int64_t inputs, int64_t outputs, double scale, bool exact);
+
 template <class S>
 struct Resampling {
   VolumeShape source_shape, target_shape;

@@ -22,7 +22,13 @@ from torchops._wiring.private import run_kernel
 from torchops._wiring.reasons import declined, listeners
 from torchops.ops.fft_conv import native
 from torchops.ops.fft_conv.overlap_save import OverlapSave, Store
-from torchops.ops.fft_conv.planning import Plan, is_unsafe_in_pytorch, plan, suits_native
+from torchops.ops.fft_conv.planning import (
+    Plan,
+    is_unsafe_in_pytorch,
+    outruns_pytorch,
+    plan,
+    suits_native,
+)
 from torchops.ops.fft_conv.problem import Axis, Problem
 from torchops.ops.fft_conv.transforms import new_empty
 from torchops.ops.fft_product import bilinear_tangent
@@ -135,6 +141,9 @@ def direct(options: Sequence[Any], input: Tensor, weight: Tensor, bias: Tensor |
 
 
 def _is_native(problem: Problem, input: Tensor, options: Sequence[Any]) -> bool:
+    # Where `torchops.enable` would send PyTorch's convolution to the FFT, "direct" cannot use that.
+    if options[5] == "direct" and any(outruns_pytorch(problem, use) for use in (False, True)):
+        return input.is_cpu
     allowed = options[5] == "auto" or is_unsafe_in_pytorch(problem)
     return allowed and input.is_cpu and suits_native(problem)
 

@@ -20,6 +20,8 @@ PIECE = 1 << 21
 GPU_PIECE = 1 << 26
 # Where PyTorch's convolution overtakes our direct kernels.
 LEAST_BLOCKED_INPUTS, LEAST_BLOCKED_OUTPUTS, MOST_SMALL_WIDTH = 8, 16, 32
+# The costs are estimates, so a stock call is taken over only for a long kernel and a wide margin.
+FEWEST_SURE_TAPS, SURE_GAIN = 100, 3
 LEAST_NATIVE_USES, LEAST_NATIVE_SHARE, LEAST_NATIVE_NS = 64, 1 / 8, 90_000
 
 
@@ -40,6 +42,9 @@ class Plan:
     output_grid: list[int]
     input_tiles: int
     weight_tiles: int
+
+    def cost_of(self, training: bool) -> float:
+        return self.cost if training else costs.NS.inference_share * self.cost
 
     def reals_in(self, tiles: int) -> int:
         """Their spectra and their loudness, as whole complex numbers."""
@@ -156,6 +161,16 @@ def plan(problem: Problem, method: str, training: bool) -> Plan | None:
     if method == "auto" and problem.on_gpu:  # where a tile's outliers would spoil all of it
         return None
     best = _plan_with_sizes(problem, _cheapest_sizes(problem))
-    cost = best.cost if training else costs.NS.inference_share * best.cost
     rival = costs.natively if suits_native(problem) else costs.directly
-    return best if method == "fft" or cost < rival(problem, training) else None
+    return best if method == "fft" or best.cost_of(training) < rival(problem, training) else None
+
+
+@lru_cache(maxsize=1024)
+def outruns_pytorch(problem: Problem, training: bool) -> bool:
+    """Whether an FFT surely beats PyTorch's convolution."""
+    if problem.on_gpu or math.prod(axis.kernel for axis in problem.axes) < FEWEST_SURE_TAPS:
+        return False
+    best = plan(problem, "fft", training)
+    return best is not None and SURE_GAIN * best.cost_of(training) < costs.directly(
+        problem, training
+    )

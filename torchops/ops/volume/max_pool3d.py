@@ -19,8 +19,18 @@ from torchops._wiring.private import run_kernel, save
 _OP = "max_pool3d"
 
 
-def _winner_dtype(values: Tensor) -> torch.dtype:
+def winner_dtype(values: Tensor) -> torch.dtype:
     return torch.int64 if values.dtype == torch.float64 else torch.int32
+
+
+def pooled_size(input: Tensor, window: Sequence[Sequence[int]], ceil_mode: bool) -> list[int]:
+    """`window` is the kernel's size, the stride, the padding and the dilation."""
+    size = []
+    for length, taps, stride, padding, dilation in zip(input.shape[2:], *window, strict=True):
+        room = length + 2 * padding - (taps - 1) * dilation - 1 + ceil_mode * (stride - 1)
+        last_start = torch.sym_min(room, length + padding - 1) if ceil_mode else room
+        size.append(last_start // stride + 1)
+    return size
 
 
 def _gather(volume: Tensor, winners: Tensor) -> Tensor:
@@ -57,12 +67,8 @@ class MaxPool3d(NativeFunction):
     @staticmethod
     def fake(input: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
         *axes, ceil_mode, channels_last = options
-        size = []
-        for length, taps, stride, padding, dilation in zip(input.shape[2:], *axes, strict=True):
-            room = length + 2 * padding - (taps - 1) * dilation - 1 + ceil_mode * (stride - 1)
-            last_start = torch.sym_min(room, length + padding - 1) if ceil_mode else room
-            size.append(last_start // stride + 1)
-        winners = empty_volume(input, size, channels_last, _winner_dtype(input))
+        size = pooled_size(input, axes, ceil_mode)
+        winners = empty_volume(input, size, channels_last, winner_dtype(input))
         return empty_volume(input, size, channels_last), winners
 
     @staticmethod
@@ -112,7 +118,7 @@ _pool, _scatter = wire(MaxPool3d), wire(MaxPool3dGradient)
 def _forward_elsewhere(input: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
     output, winners = F.max_pool3d(input, *options[:-1], return_indices=True)
     layout = memory_format(options[-1])
-    winners = winners.to(_winner_dtype(input))
+    winners = winners.to(winner_dtype(input))
     return output.contiguous(memory_format=layout), winners.contiguous(memory_format=layout)
 
 

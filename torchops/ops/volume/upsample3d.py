@@ -15,7 +15,13 @@ from torchops._wiring.function import NativeFunction
 from torchops._wiring.private import run_kernel
 
 _OP = "upsample3d"
-_MODES = ("nearest", False), ("trilinear", False), ("trilinear", True)  # and align_corners
+# Each with its `align_corners`.
+MODES = ("nearest", False), ("trilinear", False), ("trilinear", True), ("nearest-exact", False)
+ATEN_NAMES = {
+    "nearest": "upsample_nearest3d",
+    "trilinear": "upsample_trilinear3d",
+    "nearest-exact": "_upsample_nearest_exact3d",
+}
 
 
 class Upsample3d(NativeFunction):
@@ -71,10 +77,10 @@ _resample = wire(Upsample3d)
 
 def _elsewhere(input: Tensor, size: Sequence[int], *options: Any) -> Tensor:
     *scales, mode, adjoint, channels_last = options
-    name, corners = _MODES[mode]
+    name, corners = MODES[mode]
     rule = [corners] * (name == "trilinear") + [scale or None for scale in scales]
     sizes = [input.shape[2:], [*input.shape[:2], *size]] if adjoint else [size]
-    op = getattr(torch.ops.aten, f"upsample_{name}3d{'_backward' * adjoint}").default
+    op = getattr(torch.ops.aten, ATEN_NAMES[name] + "_backward" * adjoint).default
     return op(input, *sizes, *rule).contiguous(memory_format=memory_format(channels_last))
 
 
@@ -85,16 +91,16 @@ def upsample3d(
     input: Tensor,
     size: PerAxis | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Literal["nearest", "trilinear"] = "nearest",
+    mode: Literal["nearest", "nearest-exact", "trilinear"] = "nearest",
     align_corners: bool = False,
 ) -> Tensor:
     """``F.interpolate`` of an (N, C, D, H, W) volume, to `size` or by `scale_factor`. It also
     shrinks. The output has the input's memory format."""
     check_tensor(_OP, "input", input)
-    if (mode, align_corners) not in _MODES:
+    if (mode, align_corners) not in MODES:
         raise ValueError(
-            f"torchops.{_OP}: mode must be 'nearest' or, also with align_corners, 'trilinear', "
-            f"got {mode!r} and {align_corners=}"
+            f"torchops.{_OP}: mode must be 'nearest', 'nearest-exact' or, also with "
+            f"align_corners, 'trilinear', got {mode!r} and {align_corners=}"
         )
     if (size is None) == (scale_factor is None):
         raise ValueError(f"torchops.{_OP}: pass one of size and scale_factor")
@@ -112,5 +118,5 @@ def upsample3d(
         lengths = [
             torch.sym_int(n * scale) for n, scale in zip(input.shape[2:], scales, strict=False)
         ]
-    rule = *scales, _MODES.index((mode, align_corners))
+    rule = *scales, MODES.index((mode, align_corners))
     return _resample(input, lengths, *rule, False, is_channels_last(input))
