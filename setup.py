@@ -111,6 +111,11 @@ def cuda_extensions() -> list[Extension]:
 
 
 class Build(cpp_extension.BuildExtension):
+    def run(self) -> None:
+        super().run()
+        if self.inplace:  # so that torch.compile finds our entry point in a built clone
+            self.run_command("egg_info")
+
     def build_extension(self, ext: Extension) -> None:
         self.force = True  # ninja knows about headers, setuptools does not
         ext.extra_objects = self.kernels() if ext.name == "torchops._C" else [self.shared_checks()]

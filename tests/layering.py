@@ -23,7 +23,7 @@ LAYERS = [
     {"reference"},
     {"ops"},
     {"routing", "functions", "text", "tools"},
-    {"nn"},
+    {"nn", "graph"},
     {"adoption"},
     {"__init__"},
     {"_self_check"},

@@ -18,11 +18,12 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 def _parse(arguments: list[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="torchops run",
-        usage="%(prog)s [--report] COMMAND [ARGUMENTS...]",
+        usage="%(prog)s [--report] [--no-fusion] COMMAND [ARGUMENTS...]",
         description="Runs a command with PyTorch's calls on torchops' kernels, in all processes.",
         allow_abbrev=False,
     )
     parser.add_argument("--report", action="store_true", help="print what ran where at the end")
+    parser.add_argument("--no-fusion", action="store_true", help="run networks layer by layer")
     parser.add_argument("command", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     options = parser.parse_args(arguments)
     if options.command[:1] == ["--"]:
@@ -67,7 +68,10 @@ def _run(arguments: list[str]) -> int:
     options, torch = _parse(arguments), find_spec("torch")
     torch_file = os.path.realpath(torch.origin) if torch and torch.origin else ""
     with tempfile.TemporaryDirectory(prefix="torchops-", ignore_cleanup_errors=True) as folder:
-        book, start = ledger.Ledger(folder, torch_file, options.report), time.perf_counter()
+        book, start = (
+            ledger.Ledger(folder, torch_file, options.report, not options.no_fusion),
+            time.perf_counter(),
+        )
         try:
             status = process.run(options.command, _environment(book))
         except OSError as error:

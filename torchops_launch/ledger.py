@@ -15,6 +15,7 @@ class Ledger(NamedTuple):
     folder: str
     torch_file: str  # of the launcher's environment
     report: bool
+    fusion: bool
 
     def as_text(self) -> str:
         return json.dumps(self)

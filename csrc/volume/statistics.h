@@ -71,20 +71,28 @@ class Norm {
       sums[plane] = WidePlane(shape, plane).sum<S>(x, nullptr, centres[plane]);
     }
     const double per_voxel = 1.0 / shape.voxels;
-    const auto mean_of = [&](int64_t plane) {
-      return centres[plane] + sums[plane].first * per_voxel;
-    };
+    std::vector<double> own_means(shape.planes()), own_variances(shape.planes());
+    for (int64_t plane = 0; plane < shape.planes(); ++plane) {
+      const double first = sums[plane].first * per_voxel;
+      own_means[plane] = centres[plane] + first;
+      own_variances[plane] = std::max(sums[plane].second * per_voxel - first * first, 0.0);
+    }
+    join(sets, own_means.data(), own_variances.data(), means, variances);
+  }
+
+  // The same, from those of each plane.
+  static void join(const NormSets& sets, const double* own_means, const double* own_variances,
+                   double* means, double* variances) {
     // A running mean, so that equal planes give exactly their own.
     std::vector<double> seen(sets.count());
     std::fill_n(means, sets.count(), 0);
     sets.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
-      means[set] += (mean_of(plane) - means[set]) / ++seen[set];
+      means[set] += (own_means[plane] - means[set]) / ++seen[set];
     });
     std::fill_n(variances, sets.count(), 0);
     sets.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
-      const double first = sums[plane].first * per_voxel, apart = mean_of(plane) - means[set];
-      const double within = std::max(sums[plane].second * per_voxel - first * first, 0.0);
-      variances[set] += (within + apart * apart) / seen[set];
+      const double apart = own_means[plane] - means[set];
+      variances[set] += (own_variances[plane] + apart * apart) / seen[set];
     });
     // Infinity would give a scale of 0, and so results that look sound.
     std::replace(variances, variances + sets.count(), kInfinity<double>, double{NAN});
@@ -111,6 +119,11 @@ class Norm {
   std::vector<PlaneSums> sum_gradient(const S* g) const {
     std::vector<PlaneSums> sums(planes_);
     TORCHOPS_ON_CPU(sum_planes<S>)({sets_.shape, x_, g, centres_.data(), sums.data()});
+    return about_means(g, std::move(sums));
+  }
+
+  // The same, from sums about the centres.
+  std::vector<PlaneSums> about_means(const S* g, std::vector<PlaneSums> sums) const {
     sets_.for_each_plane([&](int64_t plane, int64_t, int64_t set) {
       if (!std::isfinite(sums[plane].second) && std::isfinite(means_[set])) {
         sums[plane] = WidePlane(sets_.shape, plane).sum(x_, g, centres_[plane]);

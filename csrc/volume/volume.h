@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 namespace torchops {
 
@@ -12,6 +13,15 @@ constexpr int64_t volume_of(const Triple& size) { return size[0] * size[1] * siz
 
 enum class Element { kFloat, kDouble, kBFloat16, kHalf };
 
+struct Seam;
+
+// Which part of its seam's whole volume a Volume is.
+struct SeamPart {
+  const Seam* seam = nullptr;
+  int64_t item = 0, channel = 0, channel_step = 1;
+  bool swapped = false;
+};
+
 // A (batch, channels, depth, height, width) array with any strides, negative ones too.
 struct Volume {
   void* data = nullptr;
@@ -20,6 +30,7 @@ struct Volume {
   int64_t batch = 1, batch_stride = 0;
   int64_t channels = 1, channel_stride = 0;
   Triple size{1, 1, 1}, strides{};
+  SeamPart fused{};  // work that is done on each box as it is read or written: see seam.h
 
   double voxels() const { return 1.0 * batch * volume_of(size); }
 
@@ -27,6 +38,7 @@ struct Volume {
     Volume part = *this;
     part.offset += first * batch_stride;
     part.batch = count;
+    part.fused.item += first;
     return part;
   }
 
@@ -35,12 +47,18 @@ struct Volume {
     part.offset += first * channel_stride;
     part.channels = count;
     part.channel_stride *= step;
+    part.fused.channel += first * fused.channel_step;
+    part.fused.channel_step *= step;
     return part;
   }
 
   // With the batch and channel axes exchanged.
   Volume swapped() const {
-    return {data, element, offset, channels, channel_stride, batch, batch_stride, size, strides};
+    Volume other = *this;
+    std::swap(other.batch, other.channels);
+    std::swap(other.batch_stride, other.channel_stride);
+    other.fused.swapped = !fused.swapped;
+    return other;
   }
 };
 

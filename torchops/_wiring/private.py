@@ -4,6 +4,7 @@ Each is resolved here, at import, so a release that drops one fails at once and 
 a backward pass. tests/package/test_private_names.py checks what each is relied on to do.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -87,6 +88,19 @@ try:
     list_stock_weights = torch.nn.LSTM._init_flat_weights  # and flatten them for cuDNN
     is_tracing = torch._C._is_tracing  # torch.jit.is_tracing, at a third of the cost
     script_overload = torch._jit_internal._overload_method
+
+    # Tensors that stand for others.
+    NO_TORCH_FUNCTION: Any = torch._C._disabled_torch_function_impl
+    swap_tensor_data = torch._C._swap_tensor_impl
+    _make_wrapper = Tensor._make_wrapper_subclass
+    _refuse_access = torch._C._set_throw_on_mutable_data_ptr
+    _FakeTensor = torch._subclasses.FakeTensor
+
+    # Modules, and other people's C++.
+    MODULE_CALL = "_call_impl"
+    _module_calls = torch.nn.Module._call_impl, torch.nn.Module._compiled_call_impl
+    _dynamo_callback = _frames.get_eval_frame_callback
+    PYTHON_TENSOR_SYMBOL = "THPVariableClass"  # which a library has if it takes Python's tensors
 
     # Nested containers of tensors.
     keystr = torch.utils._pytree.keystr
@@ -228,6 +242,33 @@ def hide_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
 def running_node_number() -> int | None:
     """Of the node whose backward pass this thread is in."""
     return None if (node := _running_node()) is None else node._sequence_nr()
+
+
+def tensor_without_data(kind: type[Tensor], shape: Any, strides: Any, dtype: torch.dtype) -> Tensor:
+    """On the CPU. C++ that asks for its data to write to gets a RuntimeError."""
+    tensor = _make_wrapper(kind, shape, strides, dtype=dtype, device="cpu")  # type: ignore[arg-type]
+    _refuse_access(tensor)
+    return tensor
+
+
+def is_plain_fake(value: object) -> bool:
+    """Whether a value of Dynamo's stands for a tensor that is of no subclass."""
+    return type(value) is _FakeTensor and getattr(value, "pytype", None) in (None, Tensor)
+
+
+def is_compiled(module: torch.nn.Module) -> bool:
+    return module._compiled_call_impl is not None or "_orig_mod" in module._modules
+
+
+def in_compiled_region() -> bool:
+    """Between the graphs of a compiled function, where Dynamo looks at each new frame."""
+    return _dynamo_callback() is not None
+
+
+def compiled_extensions() -> list[str]:
+    """Those that this process has loaded through ``torch.utils.cpp_extension``."""
+    builder = sys.modules.get("torch.utils.cpp_extension")
+    return list(builder.JIT_EXTENSION_VERSIONER.entries) if builder else []
 
 
 def in_functionalize() -> bool:

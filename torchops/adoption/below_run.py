@@ -40,7 +40,7 @@ def join(book: ledger.Ledger) -> None:
     book.write(ledger.ENABLED)
     handlers.on_first_call.append(partial(book.write, ledger.REACHED))
     atexit.register(lambda: torch.cuda.is_initialized() and book.write(ledger.ON_GPU))
-    enable_for_any_program()
+    enable_for_any_program(book.fusion)
     if book.report:
         _until_exit.enter_context(recording(_SharedReport(book)))
         atexit.register(_until_exit.close)

@@ -36,6 +36,12 @@ _HANDED_OVER = {
 _AS_FORWARD = "PyTorch ran its forward pass"
 _WORKSPACES = "saved", "statistics"
 _NAMES = {"lstm_layer": "lstm", "lstm_stack": "lstm", "lstm_layer_backward": "lstm_backward"}
+_OF_PIECES = {f"fused_{op}": op for op in ("conv3d", "conv3d_weight", "max_pool3d", "sum")}
+_NAMES |= _OF_PIECES | {
+    "fused_norm_factors": "volume_norm",
+    "fused_norm_backward": "volume_norm_backward",
+}
+_NAMES |= {"fused_activation_backward": "activation_backward"}
 
 _lock = threading.Lock()
 _watchers = ExitStack()
@@ -105,7 +111,7 @@ def _of_ours(devices: Sequence[str]) -> Iterator[Watcher]:
             operands = [i for i, each in enumerate(argument_names(op)) if each not in _WORKSPACES]
             native = devices[:1] if cuda_obstacle or name in elsewhere.KERNELS else devices
             for key in _keys_of(op, native):
-                yield Watcher(op, key, partial(_run_ours, _NAMES.get(shown, shown), operands))
+                yield Watcher(op, key, partial(_run_ours, shown, operands))
 
 
 def _of_theirs(devices: Sequence[str]) -> Iterator[Watcher]:
@@ -146,6 +152,9 @@ def _run_ours(op: str, places: Sequence[int], call: Callable[[], Any], *args: An
     if _thread.in_call:
         return call()
     shapes, device = _described([args[place] for place in places if place < len(args)])
+    if op in _OF_PIECES:
+        shapes = _described_pieces(*args)
+    op = _NAMES.get(op, op)
     _C.take_notes()
     _thread.handed_over = False
     result, seconds = _timed(call, device)
@@ -213,6 +222,12 @@ def _described(args: Sequence[Any]) -> tuple[str, str]:
     with no_torch_function():
         dtype, device = tensors[0].dtype, tensors[0].device
     return f"{shapes} {str(dtype).removeprefix('torch.')}", device.type
+
+
+def _described_pieces(source: Sequence[Tensor], _: Any, second: Any, *__: Any) -> str:
+    """Of a fused op, whose source has three tensors for each piece."""
+    more = [f"{'x'.join(map(str, piece.shape))} + " for piece in source[:-3:3]]
+    return "".join(more) + _described([source[-3], *[second] * isinstance(second, Tensor)])[0]
 
 
 def _timed(call: Callable[[], Any], device: str) -> tuple[Any, float]:

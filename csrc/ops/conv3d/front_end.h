@@ -7,6 +7,7 @@
 
 #include "core/tensor.h"
 #include "ops/conv3d/stock.h"
+#include "volume/dense.h"
 
 namespace torchops::convolution {
 
@@ -101,11 +102,11 @@ class Layer {
     return empty_strided(check_, show(shape).sizes, show(strides).sizes, dtype_, device_of(first_));
   }
 
-  Conv3d problem(const Tensor& input, const Tensor& weight, const Tensor& output) const {
-    Volume filters = volume(weight);
+  Conv3d problem(const Volume& input, const Tensor& weight, const Volume& output) const {
+    Volume filters = volume_from(weight);
     filters.batch /= groups_;
-    const Conv3d conv{.source = volume(input),
-                      .target = volume(output),
+    const Conv3d conv{.source = input,
+                      .target = output,
                       .weight = filters.swapped(),
                       .bias = {},
                       .groups = groups_,
@@ -122,10 +123,9 @@ class Layer {
     return conv;
   }
 
-  // Fills `result` with the convolution of `data`, or with its transpose, and returns it or its
-  // equal.
-  Tensor apply(const Tensor& data, const Tensor& weight, const OptionalTensor& bias,
-               const Tensor& result, bool transposed) const {
+  // `result` is the convolution of `data`, or its transpose.
+  Conv3d problem(const Volume& data, const Tensor& weight, const OptionalTensor& bias,
+                 const Volume& result, bool transposed) const {
     Conv3d conv =
         transposed ? problem(result, weight, data).adjoint() : problem(data, weight, result);
     if (bias) {
@@ -136,6 +136,13 @@ class Layer {
                    .channels = conv.target.channels,
                    .channel_stride = bias->stride(0)};
     }
+    return conv;
+  }
+
+  // Fills `result`, and returns it or its equal.
+  Tensor apply(const Tensor& data, const Tensor& weight, const OptionalTensor& bias,
+               const Tensor& result, bool transposed) const {
+    const Conv3d conv = problem(volume_from(data), weight, bias, volume_from(result), transposed);
     if (result.numel() == 0) return result;
     const Backend backend(conv, Conv3dResult::kTarget, algorithm_);
     if (goes_to_stock(backend) && data.numel() > 0) {
@@ -149,7 +156,7 @@ class Layer {
 
   Tensor weight_gradient(const Tensor& input, const Tensor& grad_output,
                          const Tensor& result) const {
-    const Conv3d conv = problem(input, result, grad_output);
+    const Conv3d conv = problem(volume_from(input), result, volume_from(grad_output));
     if (input.numel() == 0 || grad_output.numel() == 0) {
       aten::zero(result);
       return result;
@@ -182,18 +189,6 @@ class Layer {
                std::ranges::max(values) <= kLargestStep,
            name, " must be 3 positive numbers under 2^31, got ", ShowSizes{values});
     return {values[0], values[1], values[2]};
-  }
-
-  Volume volume(const Tensor& tensor) const {
-    const Sizes sizes = tensor.sizes(), strides = tensor.strides();
-    return {.data = const_cast<void*>(tensor.const_data_ptr()),
-            .element = element_,
-            .batch = sizes[0],
-            .batch_stride = strides[0],
-            .channels = sizes[1],
-            .channel_stride = strides[1],
-            .size = {sizes[2], sizes[3], sizes[4]},
-            .strides = {strides[2], strides[3], strides[4]}};
   }
 
   const Checks& check_;

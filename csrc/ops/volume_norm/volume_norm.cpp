@@ -202,6 +202,75 @@ std::tuple<Tensor, Tensor, Tensor> backward(const Tensor& grad, const Tensor& st
           gradient_like(bias, of_biases, dtype)};
 }
 
+// Returns the factors, and the statistics. With those given, or with each plane's `moments`,
+// `input` only lends its shape.
+std::tuple<Tensor, Tensor> fused_factors(const Tensor& input, const OptionalTensor& weight,
+                                         const OptionalTensor& bias, const OptionalTensor& mean,
+                                         const OptionalTensor& variance, int64_t groups,
+                                         bool across_batch, double eps, const Tensor& moments) {
+  check_volume(check, "input", input);
+  const Layer layer(input, weight, bias, mean, variance, groups, across_batch,
+                    is_dense(check, input, true));
+  check(!layer.is_empty(), "input must not be empty");
+  const int64_t count = layer.sets.count(), batch = input.size(0), channels = input.size(1);
+  const Tensor statistics = empty(check, {2, count}, ScalarType::Double);
+  double *const means = write<double>(statistics), *const variances = means + count;
+  return dispatch_wide_float(check, "input", input.scalar_type(), [&]<class T>() {
+    if (layer.given) {
+      std::ranges::copy((*layer.given)[0], means);
+      std::ranges::copy((*layer.given)[1], variances);
+    } else if (moments.numel() == 0) {
+      const Tensor x = layer.dense(input);
+      Norm<T>::measure(layer.sets, read<T>(x), means, variances);
+    } else {
+      check_operand(check, "moments", moments, {2, batch, channels}, ScalarType::Double, input);
+      const Tensor planes = contiguous(check, moments);
+      Norm<T>::join(layer.sets, read<double>(planes), read<double>(planes) + batch * channels,
+                    means, variances);
+    }
+    const Tensor factors = empty(check, {3, batch, channels}, input.scalar_type());
+    Norm<T>(layer.sets, nullptr, layer.weights, eps, means, variances)
+        .write_factors(layer.biases, write<T>(factors));
+    return std::tuple{factors, statistics};
+  });
+}
+
+// The rest of the backward pass, after _fused_activation_backward. `grad` is that op's result.
+std::tuple<Tensor, Tensor, Tensor> fused_backward(const Tensor& grad, const Tensor& plane_sums,
+                                                  const Tensor& statistics, const Tensor& input,
+                                                  const OptionalTensor& weight, int64_t groups,
+                                                  bool across_batch, double eps, bool measured) {
+  check_volume(check, "grad", grad);
+  const Layer layer(input, weight, {}, {}, {}, groups, across_batch, !is_dense(check, grad, false));
+  const int64_t count = layer.sets.count(), planes = layer.sets.shape.planes();
+  check_operand(check, "grad", grad, input.sizes(), input.scalar_type(), input);
+  check(!layer.is_empty() && is_dense(check, grad, layer.sets.shape.channels_last),
+        "grad must be dense, and not empty");
+  check_operand(check, "statistics", statistics, {2, count}, ScalarType::Double, input);
+  check_operand(check, "sums", plane_sums, {3, input.size(0), input.size(1)}, ScalarType::Double,
+                input);
+  const Tensor x = layer.dense(input), saved = contiguous(check, statistics),
+               given = contiguous(check, plane_sums);
+  const double *const means = read<double>(saved), *const firsts = read<double>(given);
+  std::vector<PlaneSums> sums(planes);
+  for (int64_t plane = 0; plane < planes; ++plane)
+    sums[plane] = {firsts[plane], firsts[planes + plane]};
+  std::vector<double> of_weights(input.size(1)), of_biases(input.size(1));
+  return dispatch_wide_float(check, "input", input.scalar_type(), [&]<class T>() {
+    const Norm<T> norm(layer.sets, read<T>(x), layer.weights, eps, means, means + count);
+    sums = norm.about_means(read<T>(grad), std::move(sums));
+    norm.add_parameter_gradients(sums, of_weights, of_biases);
+    const Tensor grad_input = layer.new_volume();
+    norm.input_gradient(read<T>(grad), measured ? &sums : nullptr, write<T>(grad_input));
+    const auto as_tensor = [&](const std::vector<double>& values) {
+      const Tensor result = empty(check, {input.size(1)}, input.scalar_type());
+      std::ranges::copy(values, write<T>(result));
+      return result;
+    };
+    return std::tuple{grad_input, as_tensor(of_weights), as_tensor(of_biases)};
+  });
+}
+
 }  // namespace
 
 // `statistics` is (2, sets) in float64: the means, and the biased variances.
@@ -216,12 +285,24 @@ STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def(
       "volume_norm_factors(Tensor input, Tensor? weight, Tensor? bias, SymInt groups, "
       "bool across_batch, float eps, bool channels_last) -> Tensor");
+  library.def(
+      "_fused_norm_factors(Tensor input, Tensor? weight, Tensor? bias, Tensor? mean, Tensor? "
+      "variance, "
+      "int groups, bool across_batch, float eps, Tensor moments) -> (Tensor factors, Tensor "
+      "statistics)");
+  library.def(
+      "_fused_norm_backward(Tensor grad, Tensor sums, Tensor statistics, Tensor input, Tensor? "
+      "weight, "
+      "int groups, bool across_batch, float eps, bool measured) -> (Tensor grad_input, Tensor "
+      "grad_weight, Tensor grad_bias)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
   library.impl("volume_norm", boxed<forward>);
   library.impl("volume_norm_backward", boxed<backward>);
   library.impl("volume_norm_factors", boxed<factors>);
+  library.impl("_fused_norm_factors", boxed<fused_factors>);
+  library.impl("_fused_norm_backward", boxed<fused_backward>);
 }
 
 }  // namespace torchops

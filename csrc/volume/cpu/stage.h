@@ -3,6 +3,9 @@
 // each channel as a plane of its own, pass the volume with its channels as the batch.
 #pragma once
 
+#include <algorithm>
+
+#include "cpu/threads.h"
 #include "cpu/vec.h"
 #include "volume/volume.h"
 
@@ -11,7 +14,27 @@ namespace torchops::TORCHOPS_TARGET {
 // The voxels first + i * step for i < size, along each axis. It may reach outside the volume.
 struct Box {
   Triple first, size, step{1, 1, 1};
+
+  // The i that lie in the volume.
+  cpu::Range inside(const Volume& volume, int axis) const {
+    const auto count_below = [&](int64_t limit) {
+      return std::clamp<int64_t>(ceil_div(limit - first[axis], step[axis]), 0, size[axis]);
+    };
+    return {count_below(0), count_below(volume.size[axis])};
+  }
 };
+
+// Box `index` of those that cover `size`, each `box` large or what is left.
+inline Box box_of_grid(const Triple& size, const Triple& box, int64_t index) {
+  Box found;
+  for (int axis = 2; axis >= 0; --axis) {
+    const int64_t count = ceil_div(size[axis], box[axis]);
+    found.first[axis] = index % count * box[axis];
+    found.size[axis] = std::min(box[axis], size[axis] - found.first[axis]);
+    index /= count;
+  }
+  return found;
+}
 
 // Channel c of voxel i of item n is data[n * item_pitch + i . pitch + c], for c < width.
 template <class T>
@@ -47,13 +70,30 @@ void for_each_index(const Triple counts, Visit visit) {
   }
 }
 
+// Calls visit(first voxel, count) on each staged line of a box, as far as it lies in the volume.
+// Lines that continue each other are one.
+template <class T, class Visit>
+void for_each_staged_line(const Volume& volume, const Box& box, const Staged<T>& staged,
+                          Visit visit) {
+  Triple first, counts;
+  for (int axis = 0; axis < 3; ++axis) {
+    const cpu::Range inside = box.inside(volume, axis);
+    first[axis] = inside.begin, counts[axis] = inside.size();
+  }
+  if (counts[2] * staged.pitch[2] == staged.pitch[1]) counts[2] *= std::exchange(counts[1], 1);
+  T* const start = staged.data + dot(first, staged.pitch);
+  for_each_index({counts[0], counts[1], counts[2] > 0},
+                 [&](const Triple& line) { visit(start + dot(line, staged.pitch), counts[2]); });
+}
+
 template <class T>
 inline constexpr Element kElementOf = std::is_same_v<T, float> ? Element::kFloat : Element::kDouble;
 
 // Where a box that lies inside the volume starts, if it can do without staging; else null.
 template <class T>
 T* in_place(const Volume& volume, const Box& box) {
-  if (volume.element != kElementOf<T> || volume.channel_stride != 1) return nullptr;
+  if (volume.element != kElementOf<T> || volume.channel_stride != 1 || volume.fused.seam)
+    return nullptr;
   T* first = static_cast<T*>(volume.data) + volume.offset;
   for (int axis = 0; axis < 3; ++axis) first += box.first[axis] * volume.strides[axis];
   return first;
@@ -63,7 +103,7 @@ T* in_place(const Volume& volume, const Box& box) {
 template <class T>
 void read_box(const Volume& volume, const Box& box, const Staged<T>& staged);
 
-// Voxels outside the volume, and channels past its last, are dropped.
+// Voxels outside the volume, and channels past its last, are dropped. A seam changes the buffer.
 template <class T>
 void write_box(const Volume& volume, const Box& box, const Staged<T>& staged);
 

@@ -73,6 +73,12 @@ def _fire(callbacks: list[Callable[[], None]]) -> None:
             callbacks.pop()()
 
 
+def meet_network() -> None:
+    """A fused one calls none of ATen's convolutions."""
+    _fire(on_first_volume)
+    _fire(on_first_call)
+
+
 def _or_stock(result: Any, call: Callable[[], Any]) -> Any:
     if result is None:
         return call()

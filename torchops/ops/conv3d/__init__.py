@@ -21,7 +21,7 @@ ALGORITHMS = get_args(Algorithm)
 Padding = PerAxis | Literal["same", "valid"]
 
 
-def _named_padding(
+def named_padding(
     op: str, name: str, kernel: Sequence[int], stride: list[int], dilation: list[int]
 ) -> list[int]:
     """What comes before each axis, and then what comes after."""
@@ -52,7 +52,7 @@ def _layer(
 ) -> tuple[Any, ...]:
     strides, dilations = per_axis(op, "stride", stride, 1), per_axis(op, "dilation", dilation, 1)
     if isinstance(padding, str):
-        paddings = _named_padding(op, padding, weight_size[2:], strides, dilations)
+        paddings = named_padding(op, padding, weight_size[2:], strides, dilations)
     else:
         paddings = per_axis(op, "padding", padding, 0)
     if type(groups) is not int:

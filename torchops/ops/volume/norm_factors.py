@@ -40,6 +40,28 @@ _factors = wire(VolumeNormFactors)
 run_on_cuda("volume_norm_factors", VolumeNormFactors.reference)
 
 
+def _in_steps(
+    input: Tensor,
+    groups: int,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    across_batch: bool,
+) -> Tensor:
+    factors = _factors(input, weight, bias, groups, across_batch, eps, is_channels_last(input))
+    centre, slope, constant = factors[..., None, None, None].unbind()
+    return ((input - centre) * slope + constant).to(input.dtype)
+
+
+# One node in Dynamo's graph, for our own back end. Any other compiler sees its steps.
+_library = torch.library.Library("torchops", "FRAGMENT")
+_library.define(
+    "_fusable_norm(Tensor input, SymInt groups, Tensor? weight, Tensor? bias, float eps, "
+    "bool across_batch) -> Tensor"
+)
+_library.impl("_fusable_norm", _in_steps, "CompositeImplicitAutograd")
+
+
 def fusable_norm(
     input: Tensor,
     groups: int,
@@ -49,6 +71,4 @@ def fusable_norm(
     *,
     across_batch: bool = False,
 ) -> Tensor:
-    factors = _factors(input, weight, bias, groups, across_batch, eps, is_channels_last(input))
-    centre, slope, constant = factors[..., None, None, None].unbind()
-    return ((input - centre) * slope + constant).to(input.dtype)
+    return ops._fusable_norm.default(input, groups, weight, bias, eps, across_batch)

@@ -60,19 +60,19 @@ class Upsample3d(NativeFunction):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         _, *rule, adjoint, channels_last = ctx.options
-        return _resample(grad, ctx.input_size, *rule, not adjoint, channels_last), *[None] * 7
+        return resample(grad, ctx.input_size, *rule, not adjoint, channels_last), *[None] * 7
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Tensor | None) -> Tensor:
-        return _resample(tangents[0], *ctx.options)
+        return resample(tangents[0], *ctx.options)
 
     @staticmethod
     def vmap(info: Any, in_dims: tuple[Any, ...], *args: Any) -> Any:
         items = args[0].movedim(in_dims[0], 0)
-        return _resample(items.flatten(0, 1), *args[1:]).unflatten(0, items.shape[:2]), 0
+        return resample(items.flatten(0, 1), *args[1:]).unflatten(0, items.shape[:2]), 0
 
 
-_resample = wire(Upsample3d)
+resample = wire(Upsample3d)
 
 
 def _elsewhere(input: Tensor, size: Sequence[int], *options: Any) -> Tensor:
@@ -119,4 +119,4 @@ def upsample3d(
             torch.sym_int(n * scale) for n, scale in zip(input.shape[2:], scales, strict=False)
         ]
     rule = *scales, MODES.index((mode, align_corners))
-    return _resample(input, lengths, *rule, False, is_channels_last(input))
+    return resample(input, lengths, *rule, False, is_channels_last(input))

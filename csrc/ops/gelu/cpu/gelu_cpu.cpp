@@ -1,35 +1,21 @@
-// Both Phi and the derivative obey f(x) = 1 - f(-x), so each is worked out at -|x|, where it is
-// small. An infinite x times a bell of 0 gives the NaN that PyTorch gives.
+#include "cpu/normal.h"
 #include "cpu/stream.h"
 #include "cpu/threads.h"
-#include "ops/gelu/cpu/normal.h"
 #include "ops/gelu/gelu.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
 
-template <Vector V, class T = ScalarOf<V>>
-TORCHOPS_INLINE V magnitude(V x) {
-  return (V)((BitVec<T>)x & ~(BitVec<T>)broadcast(T(-0.0)));
-}
-
 // The results for a group of vectors at offset `at`.
 template <bool Backward, class S, class T = Compute<S>, class V = Vec<T>>
 TORCHOPS_INLINE Group<V> evaluate(const Gelu<S>& problem, int64_t at) {
-  constexpr T kPeakDensity = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   Group<V> x, factors;
 #pragma GCC unroll 4
-  for (int i = 0; i < kGroup; ++i) x[i] = load(problem.x + at + i * kLanes<T>);
-  const Group<V> a = each([](V x) { return min(broadcast(Normal<T>::kEnd), magnitude(x)); }, x);
-  const Group<V> tails = tail_over_bell(a), bells = bell(a);
-#pragma GCC unroll 4
-  for (int i = 0; i < kGroup; ++i)
+  for (int i = 0; i < kGroup; ++i) {
+    x[i] = load(problem.x + at + i * kLanes<T>);
     factors[i] = Backward ? load(problem.grad + at + i * kLanes<T>) : x[i];
-  const auto finish = [](V x, V factor, V bell, V tail) {
-    const V left = bell * (Backward ? fma(magnitude(x), broadcast(-kPeakDensity), tail) : tail);
-    return factor * (x < 0 ? left : 1 - left);
-  };
-  return each(finish, x, factors, bells, tails);
+  }
+  return each([](V a, V b) { return a * b; }, factors, gelu_factor<Backward>(x));
 }
 
 template <class S>

@@ -14,8 +14,8 @@ inline constexpr int64_t kBoxVoxels = 2048, kBlockChannels = 32;
 inline bool suits(const Conv3d& conv) {
   const Volume& source = conv.source;
   const auto is_constant = [](int64_t size, int64_t stride) { return size == 1 || stride == 0; };
-  return conv.groups == 1 && conv.sources() == 1 && conv.taps() == 1 && conv.unit_stride() &&
-         conv.padding == Triple{} && source.size == conv.target.size &&
+  return !source.fused.seam && conv.groups == 1 && conv.sources() == 1 && conv.taps() == 1 &&
+         conv.unit_stride() && conv.padding == Triple{} && source.size == conv.target.size &&
          is_constant(source.batch, source.batch_stride) &&
          std::ranges::equal(source.size, source.strides, is_constant);
 }

@@ -6,18 +6,6 @@
 
 namespace torchops::TORCHOPS_TARGET {
 
-// Box `index` of those that cover `size`, each `box` large or what is left.
-inline Box box_of_grid(const Triple& size, const Triple& box, int64_t index) {
-  Box found;
-  for (int axis = 2; axis >= 0; --axis) {
-    const int64_t count = ceil_div(size[axis], box[axis]);
-    found.first[axis] = index % count * box[axis];
-    found.size[axis] = std::min(box[axis], size[axis] - found.first[axis]);
-    index /= count;
-  }
-  return found;
-}
-
 // A box and its patch stay in the second cache if together they are this large at most.
 inline constexpr double kCacheBytes = 400 << 10;
 // What a cut across each axis costs beyond its halo, in voxels: it shortens the runs of memory.

@@ -9,7 +9,8 @@ namespace torchops::TORCHOPS_TARGET::pointwise {
 template <class T>
 bool suits(const Conv3d& conv) {
   const auto is_planes = [](const Volume& volume) {
-    return volume.element == kElementOf<T> && volume.strides == dense_pitch(volume.size, 1);
+    return volume.element == kElementOf<T> && volume.strides == dense_pitch(volume.size, 1) &&
+           !volume.fused.seam;
   };
   return conv.taps() == 1 && conv.unit_stride() && conv.padding == Triple{} &&
          conv.source.size == conv.target.size && is_planes(conv.source) && is_planes(conv.target) &&

@@ -215,7 +215,7 @@ class Direct {
 // With targets in the lanes, a plain convolution can skip the padding along its first axes.
 template <class T>
 void run(const Conv3d& conv, Lanes lanes, int64_t threads, int skipping_axes = 0) {
-  const Direct<T> direct(conv, lanes, skipping_axes, threads);
+  const Direct<T> direct(conv, lanes, skipping_axes, conv.nominal(threads));
   cpu::parallel_tasks(direct.panels(), threads, [&](int64_t panel) { direct.pack(panel); });
   share_tasks(direct.tasks(), threads, [&] { return typename Direct<T>::Worker(direct); });
 }

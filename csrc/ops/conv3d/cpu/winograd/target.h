@@ -338,7 +338,7 @@ double cycles(const Conv3d& conv, const Triple& tile) {
 
 template <class T>
 void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
-  const Schedule<T> s = schedule<T>(conv, tile, threads);
+  const Schedule<T> s = schedule<T>(conv, tile, conv.nominal(threads));
   const cpu::Buffer<T> weights(s.shared ? s.shares() * s.ready_size() : 0);
   std::atomic<bool> moderate_weights{true};
   const WeightPacker<T> packer(s, moderate_weights);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <array>
+#include <numbers>
 
 #include "cpu/vec_math.h"
 
@@ -11,21 +12,21 @@ namespace torchops::TORCHOPS_TARGET {
 // Vectors that take each step together. Alone, one would leave the CPU waiting on its chain of
 // FMAs.
 inline constexpr int kGroup = kVectorRegisters / 8;
-template <class V>
-using Group = std::array<V, kGroup>;
+template <class V, size_t N = kGroup>
+using Group = std::array<V, N>;
 
 // step(a[i], b[i], ...) for each i.
-template <class Step, class V, class... Others>
-TORCHOPS_INLINE Group<V> each(Step step, const Group<V>& first, const Others&... others) {
-  Group<V> results;
+template <class Step, class V, size_t N, class... Others>
+TORCHOPS_INLINE Group<V, N> each(Step step, const Group<V, N>& first, const Others&... others) {
+  Group<V, N> results;
 #pragma GCC unroll 4
-  for (int i = 0; i < kGroup; ++i) results[i] = step(first[i], others[i]...);
+  for (size_t i = 0; i < N; ++i) results[i] = step(first[i], others[i]...);
   return results;
 }
 
-template <class V, class T, size_t Terms>
-TORCHOPS_INLINE Group<V> horner(const Group<V>& x, std::array<T, Terms> coefficients) {
-  Group<V> sum;
+template <class V, size_t N, class T, size_t Terms>
+TORCHOPS_INLINE Group<V, N> horner(const Group<V, N>& x, std::array<T, Terms> coefficients) {
+  Group<V, N> sum;
   sum.fill(broadcast(coefficients.back()));
 #pragma GCC unroll 32
   for (int k = Terms - 2; k >= 0; --k) {
@@ -75,23 +76,41 @@ struct Normal<double> {
 
 // e^(-a^2 / 2) = 2^n e^r, for a up to kEnd, where it is exactly 0. The square enters r through an
 // FMA: rounded, it would cost a^2 / 2 units of the last place.
-template <class V, class T = ScalarOf<V>>
-TORCHOPS_INLINE Group<V> bell(const Group<V>& a) {
+template <class V, size_t N, class T = ScalarOf<V>>
+TORCHOPS_INLINE Group<V, N> bell(const Group<V, N>& a) {
   using Format = FloatFormat<T>;
   const auto exponent = [](V a) { return reduce_by_ln2(a * T(-0.5) * a).n; };
   const auto remainder = [](V a, V n) {
     return fma(n, broadcast(-Format::kLn2Low), fma(a * T(-0.5), a, n * -Format::kLn2High));
   };
-  const Group<V> n = each(exponent, a), r = each(remainder, a, n);
+  const Group<V, N> n = each(exponent, a), r = each(remainder, a, n);
   return each([](V exp_r, V n) { return exp_r * pow2(n); }, horner(r, Normal<T>::kExp), n);
 }
 
 // Phi(-a) / bell(a), for a up to kEnd.
-template <class V, class T = ScalarOf<V>>
-TORCHOPS_INLINE Group<V> tail_over_bell(const Group<V>& a) {
-  const Group<V> t = each([](V a) { return 1 / (a + 4); }, a);
-  const Group<V> s = each([](V t) { return fma(t, broadcast(T(4)), broadcast(T(-0.5))); }, t);
+template <class V, size_t N, class T = ScalarOf<V>>
+TORCHOPS_INLINE Group<V, N> tail_over_bell(const Group<V, N>& a) {
+  const Group<V, N> t = each([](V a) { return 1 / (a + 4); }, a);
+  const Group<V, N> s = each([](V t) { return fma(t, broadcast(T(4)), broadcast(T(-0.5))); }, t);
   return each([](V t, V sum) { return t * sum; }, t, horner(s, Normal<T>::kTail));
+}
+
+template <Vector V, class T = ScalarOf<V>>
+TORCHOPS_INLINE V absolute(V x) {
+  return (V)((BitVec<T>)x & ~(BitVec<T>)broadcast(T(-0.0)));
+}
+
+// Phi(x), or with `Slope` the derivative of x Phi(x). Both obey f(x) = 1 - f(-x), so each is worked
+// out at -|x|, where it is small. An infinite x times a bell of 0 gives the NaN that PyTorch gives.
+template <bool Slope, class V, size_t N, class T = ScalarOf<V>>
+TORCHOPS_INLINE Group<V, N> gelu_factor(const Group<V, N>& x) {
+  constexpr T kPeakDensity = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const Group<V, N> a = each([](V x) { return min(broadcast(Normal<T>::kEnd), absolute(x)); }, x);
+  const auto finish = [](V x, V bell, V tail) {
+    const V left = bell * (Slope ? fma(absolute(x), broadcast(-kPeakDensity), tail) : tail);
+    return x < 0 ? left : 1 - left;
+  };
+  return each(finish, x, bell(a), tail_over_bell(a));
 }
 
 }  // namespace torchops::TORCHOPS_TARGET

@@ -1,0 +1,159 @@
+"""Fuses the 3D networks of a program that never asked for it, while they run without gradients.
+
+The forward pass runs once, as written, on placeholders. So there is no capture to wait for, nothing
+to guard, and branches, hooks and side effects keep their meaning.
+"""
+
+import ctypes
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from importlib.machinery import EXTENSION_SUFFIXES
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from torchops._wiring.autograd import is_being_recorded
+from torchops._wiring.private import (
+    MODULE_CALL,
+    PYTHON_TENSOR_SYMBOL,
+    compiled_extensions,
+    in_compiled_region,
+    is_compiled,
+)
+from torchops._wiring.watchers import tensors_among
+from torchops.graph.network import Network, obstacle
+from torchops.routing.explain import as_one_call
+
+# On a smaller input, noting the layers costs more than fusing them saves.
+FEWEST_VOXELS = 1 << 15
+_CONVOLUTIONS = nn.Conv3d, nn.ConvTranspose3d
+_stock_call = getattr(nn.Module, MODULE_CALL)
+
+
+class _Thread(threading.local):
+    in_network = False
+
+
+_thread = _Thread()
+
+
+class _Noting(TorchFunctionMode):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.network.call(function, *args, **(kwargs or {}))
+
+
+@cache
+def _takes_tensors(library: str) -> bool:
+    with suppress(OSError):
+        return hasattr(ctypes.CDLL(library, os.RTLD_NOLOAD), PYTHON_TENSOR_SYMBOL)
+    return False
+
+
+def _foreign_extension() -> str | None:
+    """One that Python calls directly, and that would find no data in a placeholder."""
+    for name, module in sys.modules.copy().items():
+        file = getattr(module, "__dict__", {}).get("__file__")
+        is_library = isinstance(file, str) and file.endswith(tuple(EXTENSION_SUFFIXES))
+        if (
+            is_library
+            and not name.startswith(("torch.", "torchops.", "functorch."))
+            and _takes_tensors(file)
+        ):
+            return name
+    return next((name for name in compiled_extensions() if not name.startswith("torchops")), None)
+
+
+def _obstacle(layers: Sequence[nn.Module], volume: Tensor) -> str | None:
+    if isinstance(layers[0], torch.jit.ScriptModule):
+        return "TorchScript runs its layers out of Python's sight"
+    if type(volume) is not Tensor:
+        return f"its input is a {type(volume).__name__}: pass a plain tensor"
+    if volume.dtype not in (torch.float32, torch.float64):
+        return "only float32 and float64 are fused"
+    if volume.numel() < FEWEST_VOXELS * volume.shape[1]:
+        return "on so small a volume fusing gains nothing"
+    if any(isinstance(layer, nn.TransformerEncoder) for layer in layers):
+        return "nn.TransformerEncoder would leave its fast path, whose results differ"
+    if extension := _foreign_extension():
+        return f"it might call the C++ extension {extension}: use torch.compile"
+    return obstacle()
+
+
+def _is_convolution(layer: nn.Module) -> bool:
+    if isinstance(layer, torch.jit.ScriptModule):
+        return layer.original_name in ("Conv3d", "ConvTranspose3d")
+    return isinstance(layer, _CONVOLUTIONS)
+
+
+def _fused(call: Callable[[], Any]) -> Any:
+    network = Network(with_gradients=False)
+    try:
+        with _Noting(network):
+            return call()
+    finally:  # a hook or an attribute may hold any of them
+        network.settle(live := network.live_placeholders())
+        for placeholder in live:
+            placeholder.become_real()
+
+
+def _call(on_network: Callable[[], None], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+    call = partial(_stock_call, module, *args, **kwargs)
+    volume = next((t for t in tensors_among((*args, *kwargs.values())) if t.dim() == 5), None)
+    if volume is None or not volume.is_cpu:
+        return call()
+    _thread.in_network = True
+    try:
+        layers = list(module.modules())
+        if (
+            len(layers) == 1
+            or not any(map(_is_convolution, layers))
+            or any(map(is_compiled, layers))
+        ):
+            return call()
+        if reason := _obstacle(layers, volume):
+            as_one_call(
+                "fusion", volume, f"{type(module).__name__} ran unfused: {reason}", lambda: None
+            )
+            return call()
+        on_network()
+        return _fused(call)
+    finally:
+        _thread.in_network = False
+
+
+class _OutermostCall:
+    """In place of the method through which every module is called. Any call that could not be fused
+    gets that very method, so no tracer finds a frame of ours."""
+
+    def __init__(self, on_network: Callable[[], None]) -> None:
+        self._on_network = on_network
+
+    def __get__(self, module: nn.Module | None, kind: type | None = None) -> Any:
+        if (
+            module is None
+            or torch.is_grad_enabled()
+            or _thread.in_network
+            or is_being_recorded()
+            or in_compiled_region()
+        ):
+            return _stock_call.__get__(module, kind)
+        return partial(_call, self._on_network, module)
+
+
+@contextmanager
+def fusing(on_network: Callable[[], None]) -> Iterator[None]:
+    setattr(nn.Module, MODULE_CALL, _OutermostCall(on_network))
+    try:
+        yield
+    finally:
+        setattr(nn.Module, MODULE_CALL, _stock_call)

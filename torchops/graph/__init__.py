@@ -1,0 +1,1 @@
+"""Fuses a 3D network: the work between its convolutions is done inside their own passes."""

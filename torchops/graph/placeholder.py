@@ -1,0 +1,64 @@
+"""What the program holds in place of a volume that may never be stored."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from torchops._wiring.private import (
+    NO_TORCH_FUNCTION,
+    swap_tensor_data,
+    tensor_without_data,
+    tree_map_only,
+)
+from torchops.graph.nodes import Node, strides_of
+
+if TYPE_CHECKING:
+    from torchops.graph.network import Network
+
+
+class Placeholder(Tensor):
+    """It has stock's shape and strides. Either a node stands behind it, or a real tensor."""
+
+    network: "Network"
+    node: Node | None = None
+    stock: Tensor | None = None
+
+    __torch_function__ = NO_TORCH_FUNCTION
+
+    @staticmethod
+    def of(network: "Network", node: Node) -> "Placeholder":
+        strides = strides_of(node.shape, node.last)
+        placeholder: Any = tensor_without_data(Placeholder, node.shape, strides, node.dtype)
+        placeholder.network = network
+        placeholder.stand_for(node)
+        return placeholder
+
+    def stand_for(self, node: Node | None) -> None:
+        """An op in place gives it a new node. The old one's users still see the old value."""
+        if self.node:
+            self.node.holder = None
+        if node:
+            node.hold(self)
+        self.node = node
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        """For calls that do not pass through Python, such as TorchScript's."""
+
+        def real(placeholder: Placeholder) -> Tensor | None:
+            placeholder.network.settle([placeholder])
+            return placeholder.stock
+
+        args, kwargs = tree_map_only(Placeholder, real, (args, kwargs or {}))
+        return op(*args, **kwargs)
+
+    def become_real(self) -> None:
+        """The same object, as a plain tensor on the memory of its `stock`."""
+        assert self.stock is not None
+        twin: Any = self.stock.detach()
+        swap_tensor_data(self, twin)
+        twin.__class__, twin.network, twin.stock = Placeholder, self.network, self.stock
+        for name in "network", "node", "stock":
+            vars(self).pop(name, None)
+        self.__class__ = torch.Tensor  # type: ignore[assignment]
