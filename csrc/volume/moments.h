@@ -19,7 +19,7 @@ struct BoxMoments {
 
 class Moments {
  public:
-  // A kernel that gathers moments cuts its boxes as if for this many threads.
+  // A kernel whose boxes would be too few cuts them as if for this many threads.
   static constexpr int64_t kNominalThreads = 16;
 
   void add(BoxMoments box);

@@ -8,8 +8,8 @@ namespace torchops {
 namespace {
 
 constexpr int64_t kMostRepeats = 64;
-// A smaller result is still in the cache when it is done, and is measured then.
-constexpr int64_t kFewestGatheredBytes = 4 << 20;
+// A smaller result is measured when it is done: boxes that ignore the threads would be too few.
+constexpr int64_t kFewestGatheredVoxels = 1 << 17;
 constexpr const char* kActivationNames[] = {"", "relu", "leaky_relu", "gelu", "silu", "elu"};
 
 void check_stored(const Checks& check, const char* name, const Tensor& volume,
@@ -131,9 +131,7 @@ Target::Target(const Checks& check, const Tensors& piece, int64_t activation,
     check_operand(check, "target", tensor_, residual_->shape(), residual[0].scalar_type(),
                   residual[0]);
   }
-  if (measures &&
-      tensor_.numel() * static_cast<int64_t>(tensor_.element_size()) >= kFewestGatheredBytes)
-    seam_.moments = &moments_;
+  if (measures && volume_.voxels() >= kFewestGatheredVoxels) seam_.moments = &moments_;
   if (!seam_.map.is_identity() || seam_.residual || seam_.moments) volume_.fused.seam = &seam_;
 }
 

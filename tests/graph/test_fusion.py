@@ -192,7 +192,7 @@ def test_volumes_are_freed_early(way, monkeypatch):
 
 LARGE = {
     "winograd": lambda: nn.Conv3d(16, 24, 3, padding=1),
-    "strided": lambda: nn.Conv3d(16, 200, 3, 2, 1),
+    "direct": lambda: nn.Conv3d(16, 72, (1, 1, 2)),
     "depthwise": lambda: nn.Conv3d(16, 16, 3, padding=1, groups=16),
     "few channels": lambda: nn.ConvTranspose3d(16, 3, 2, 2),
     "pooled": lambda: nn.Sequential(nn.Conv3d(16, 16, 1), nn.MaxPool3d(3, 1, 1)),
@@ -205,7 +205,7 @@ def test_statistics_that_are_gathered_on_the_way_out(isa, name):
     """They survive a huge mean, and have the same bits on any number of threads."""
     model, x = (
         nn.Sequential(LARGE[name](), nn.GroupNorm(1, 1, affine=False)),
-        torch.randn(2, 16, 30, 33, 37),
+        torch.randn(2, 16, 38, 43, 41),
     )
     next(layer for layer in model.modules() if hasattr(layer, "bias")).bias.add_(1000)
     raw = torchops.accelerated()(model[0])(x)

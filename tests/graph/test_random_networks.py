@@ -82,7 +82,11 @@ def test_compiled(grad, data, swapped):
     model, x = draw_case(data)
 
     def compiled(model):
-        return torch.compile(torchops.accelerate(model) if swapped else model, backend="torchops")
+        fast = torch.compile(torchops.accelerate(model) if swapped else model, backend="torchops")
+        state = copy.deepcopy(model.state_dict())
+        fast(torch.randn_like(x).requires_grad_(grad).clone())  # which makes the plan
+        model.load_state_dict(state)
+        return fast
 
     with torch.set_grad_enabled(grad):
         expected = stock_outcome(model, x)

@@ -4,7 +4,7 @@ that it does not know to be sound, which then runs as it is and gets PyTorch's e
 import inspect
 import operator
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +18,7 @@ from torchops.graph import nodes
 from torchops.graph.nodes import Node, strides_of
 from torchops.graph.placeholder import Placeholder
 from torchops.ops.conv3d import named_padding
-from torchops.ops.fused import Activation
+from torchops.ops.fused import Activation, constant
 from torchops.ops.volume.max_pool3d import max_pool3d, pooled_size
 from torchops.ops.volume.upsample3d import MODES, resample
 from torchops.routing import like_stock, rules
@@ -285,16 +285,10 @@ def _our_raw_norm(
 # Activations.
 
 
-@lru_cache(maxsize=64)
-def _constant(value: float, dtype: torch.dtype) -> Tensor:
-    with torch.inference_mode(False):
-        return torch.full((1,), value, dtype=dtype, device="cpu")
-
-
 def _activate(input: Any, kind: Activation, leak: Any = 0.0) -> Node | None:
     if not is_pending(input) or type(leak) not in (int, float):
         return None
-    return nodes.Activate(input.node, kind, _constant(leak, input.node.dtype))
+    return nodes.Activate(input.node, kind, constant(leak, input.node.dtype))
 
 
 @_of(F.relu, torch.relu, Tensor.relu, in_place=[torch.relu_, Tensor.relu_])

@@ -4,6 +4,7 @@ something else needs their results, and by then each knows all that will read it
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -61,6 +62,7 @@ class Network:
         self._placeholders: weakref.WeakValueDictionary[int, Placeholder] = (
             weakref.WeakValueDictionary()
         )
+        self._has_tracked = False  # whether a norm updates its running statistics
         self._modes = _modes()  # of autograd, in which the nodes were noted
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -98,8 +100,9 @@ class Network:
             return None
         if not isinstance(found := layer.note(*args, **kwargs), Node):
             return found
-        if isinstance(found, Norm) and not found.measures:
-            found.may_run_early = not any(node.has_effects for node in self._pending)
+        if isinstance(found, Norm):
+            self._has_tracked |= found.has_effects
+            found.may_run_early = not (found.measures or self._has_tracked)
         self._pending.append(found)
         if in_place:
             args[0].stand_for(found)
@@ -114,8 +117,9 @@ class Network:
         if not (nodes or self._pending or self._placeholders):
             return
         grad, inference = self._modes
+        # Without a graph, this may be inside the very mode that notes the layers.
         with (
-            no_torch_function(),
+            nullcontext() if self._with_gradients else no_torch_function(),
             torch.inference_mode(inference),
             torch.set_grad_enabled(grad),
             no_autocast(),

@@ -9,8 +9,19 @@ from torch import Tensor, fx
 
 from torchops._native import ops
 from torchops._wiring.private import is_plain_fake
-from torchops.graph.layers import norm_output
-from torchops.graph.network import Network
+from torchops.graph.layers import LAYERS, norm_output
+from torchops.graph.network import Network, obstacle
+from torchops.graph.plan import Run, planned
+
+_KNOWN_MODULES = (
+    "torch.nn.functional",
+    "torch._C",
+    "torch.functional",
+    "_operator",
+    "builtins",
+    "math",
+)
+_MOST_PLANS = 64
 
 
 def _is_number(node: fx.Node) -> bool:
@@ -57,9 +68,7 @@ def _function_of(node: fx.Node, module: fx.GraphModule) -> Callable[..., Any]:
     return module.get_submodule(target) if node.op == "call_module" else target
 
 
-def fused(module: fx.GraphModule) -> Callable[..., Any]:
-    """Takes the graph's arguments."""
-    _tidy(module.graph)
+def _through_a_network(module: fx.GraphModule) -> Run:
     graph, functions = fx.Graph(), list[Callable[..., Any]]()
     network, table = graph.placeholder("_network"), graph.placeholder("_functions")
     copies: dict[fx.Node, fx.Node] = {}
@@ -77,3 +86,49 @@ def fused(module: fx.GraphModule) -> Callable[..., Any]:
             copies[node] = graph.call_method("call", (network, function, *args), kwargs)
     run = fx.GraphModule(module, graph).forward
     return lambda *args: run(Network(with_gradients=True), functions, *args)
+
+
+def _has_fixed_steps(node: fx.Node) -> bool:
+    """Whether it does the same on any data of one size, and only through PyTorch's functions."""
+    value = node.meta.get("example_value")
+    if node.op == "output" or node.op == "placeholder":
+        return node.op == "output" or _is_number(node) or is_plain_fake(value)
+    home = getattr(node.target, "__module__", None) or ""
+    is_known = (
+        node.op == "call_method"
+        or node.target in LAYERS
+        or home == "torch"
+        or home.startswith(_KNOWN_MODULES)
+    )
+    return is_known and value is not None and not node.meta.get("unbacked_bindings")
+
+
+def _is_of_any_size(node: fx.Node) -> bool:
+    value = node.meta["example_value"]
+    return _is_number(node) or any(type(n) is not int for n in (*value.shape, *value.stride()))
+
+
+def fused(module: fx.GraphModule) -> Run:
+    """Takes the graph's arguments. Without gradients, it is planned once for each size."""
+    _tidy(module.graph)
+    run = _through_a_network(module)
+    if not all(map(_has_fixed_steps, module.graph.nodes)):
+        return run
+    inputs = module.graph.find_nodes(op="placeholder")
+    varying = [index for index, node in enumerate(inputs) if _is_of_any_size(node)]
+    plans: dict[Any, Run] = {}
+
+    def by_plan(*args: Any) -> Any:
+        if torch.is_grad_enabled() or obstacle():
+            return run(*args)
+        key = tuple(
+            (a.shape, a.stride()) if isinstance(a := args[i], Tensor) else a for i in varying
+        )
+        if plan := plans.get(key):
+            return plan(*args)
+        if len(plans) >= _MOST_PLANS:
+            plans.clear()
+        results, plans[key] = planned(run, args)
+        return results
+
+    return by_plan

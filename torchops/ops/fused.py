@@ -12,9 +12,22 @@ from torch import Tensor
 
 from torchops._native import ops
 from torchops._wiring.autograd import for_plain_inference
-from torchops._wiring.private import run_bare_kernel
+from torchops._wiring.private import no_torch_function, run_bare_kernel
 
 NOTHING = torch.empty(0, device="cpu")
+RAW_OPS: set[Any] = set()
+_constants: dict[tuple[float, torch.dtype], Tensor] = {}
+
+
+def constant(value: float, dtype: torch.dtype) -> Tensor:
+    if (known := _constants.get((value, dtype))) is None:
+        with no_torch_function(), torch.inference_mode(False):
+            known = _constants[value, dtype] = torch.full((1,), value, dtype=dtype, device="cpu")
+    return known
+
+
+def is_constant(tensor: Tensor) -> bool:
+    return tensor is NOTHING or any(tensor is known for known in _constants.copy().values())
 
 
 class Activation(IntEnum):
@@ -54,6 +67,7 @@ def as_arguments(pieces: Sequence[Piece]) -> tuple[list[Tensor], list[int]]:
 
 def _kernel(name: str) -> Callable[..., Any]:
     op = for_plain_inference(getattr(ops, f"_fused_{name}").default)
+    RAW_OPS.add(op)
     return lambda *args: run_bare_kernel(op, args)
 
 

@@ -27,10 +27,8 @@ struct Conv3d {
   int64_t sources() const { return weight.batch; }
   int64_t targets() const { return weight.channels; }
   int64_t taps() const { return volume_of(weight.size); }
-  // The threads to cut the work for. The bits of the target's moments depend on the boxes.
-  int64_t nominal(int64_t threads) const {
-    return target.fused.seam && target.fused.seam->moments ? Moments::kNominalThreads : threads;
-  }
+  // Their bits depend on the boxes, which the threads must then have no say in.
+  bool gathers_moments() const { return target.fused.seam && target.fused.seam->moments; }
   bool unit_stride() const { return stride == Triple{1, 1, 1}; }
 
   Volume weight_of(int64_t group) const {

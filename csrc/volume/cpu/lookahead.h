@@ -20,6 +20,11 @@ class Lookahead {
 
   void add(const Volume& volume, const Box& box);
 
+  void add(const void* first, int64_t bytes) {
+    runs_.push_back({static_cast<const char*>(first), bytes / 64, 64});
+    rate_ += bytes / 64 / work_;
+  }
+
   void advance(int64_t work) {
     credit_ += rate_ * work;
     auto due = static_cast<int64_t>(credit_);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "cpu/stream.h"
 #include "cpu/threads.h"
 #include "cpu/vec.h"
 #include "volume/volume.h"
@@ -97,6 +98,15 @@ T* in_place(const Volume& volume, const Box& box) {
   T* first = static_cast<T*>(volume.data) + volume.offset;
   for (int axis = 0; axis < 3; ++axis) first += box.first[axis] * volume.strides[axis];
   return first;
+}
+
+// Whether write_box passes the caches by: with whole cache lines, of an item too large for them.
+template <class T>
+bool is_streamed(const Volume& volume) {
+  const auto [depth, height, width] = volume.strides;
+  return volume.element == kElementOf<T> && volume.channel_stride == 1 &&
+         is_worth_streaming(static_cast<T*>(volume.data) + volume.offset, volume.size[0] * depth,
+                            volume.channels | volume.batch_stride | depth | height | width);
 }
 
 // Voxels outside the volume, and channels past its last, become zero.

@@ -146,6 +146,17 @@ void read_inside(const Copy& copy, const S* tensor, T* buffer) {
 }
 
 template <class S, class T>
+void stream_inside(const Copy& copy, S* tensor, const T* buffer) {
+  const Span line = copy.spans[0];
+  copy.for_each_line(tensor, buffer, [=, channels = copy.channels](S* to, const T* from) {
+    for (int64_t i = 0; i < line.count; ++i, to += line.tensor, from += line.buffer) {
+      for (int64_t c = 0; c < channels; c += kLanes<T>) stream(to + c, load(from + c));
+    }
+  });
+  finish_streaming();
+}
+
+template <class S, class T>
 void write_inside(const Copy& copy, S* tensor, const T* buffer) {
   const Span line = copy.spans[0];
   const int64_t channels = copy.channels, stride = copy.channel_stride;
@@ -207,7 +218,10 @@ void write_box(const Volume& volume, const Box& box, const Staged<T>& staged) {
   const Copy copy(volume, box, staged);
   if (copy.empty()) return;
   if (volume.fused.seam) finish_in_seam(volume, box, staged);
-  with_elements<T>(volume, [&](auto* data) { write_inside(copy, data, staged.data); });
+  with_elements<T>(volume, [&]<class S>(S* data) {
+    if (is_streamed<T>(volume)) return stream_inside(copy, data, staged.data);
+    write_inside(copy, data, staged.data);
+  });
 }
 
 void Lookahead::add(const Volume& volume, const Box& box) {

@@ -108,6 +108,9 @@ Conv3dPlan for_formats(const Conv3d& conv, Conv3dResult result, const Conv3dPlan
   Conv3dPlan best = planar_plan<T>(conv, (crossed(conv.source) + crossed(conv.target)) / all);
   if (pointwise::suits<T>(conv) && best.cycles < kInfinity<double>) {
     best.kernel = Conv3dKernel::kPointwise;
+  } else if (conv.targets() % kLanes<T> == 0 && conv.target.channel_stride == 1 &&
+             (conv.source.channel_stride == 1 || conv.source.channels == 1)) {
+    best = direct<T>(conv, result, Lanes::kTargets);  // no lane is idle, and nothing is transposed
   } else {
     best = cheaper(direct<T>(conv, result, Lanes::kTargets), best);
   }

@@ -363,7 +363,7 @@ double cycles(const Conv3d& conv, double crossed) {
 
 template <class T>
 void run(const Conv3d& conv, int64_t threads) {
-  const Planar<T> planar(conv, conv.nominal(threads));
+  const Planar<T> planar(conv, conv.gathers_moments() ? Moments::kNominalThreads : threads);
   share_tasks(planar.tasks(), threads, [&] { return typename Planar<T>::Worker(planar); });
 }
 

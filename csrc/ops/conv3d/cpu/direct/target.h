@@ -5,6 +5,7 @@
 #include "ops/conv3d/cpu/direct/window.h"
 #include "ops/conv3d/cpu/live_taps.h"
 #include "ops/conv3d/cpu/tasks.h"
+#include "volume/cpu/through_seam.h"
 
 namespace torchops::TORCHOPS_TARGET::direct_target {
 
@@ -76,7 +77,9 @@ class Direct {
       Lookahead* const lookahead = d_.tasks() > layout.panels ? &lookahead_ : nullptr;
       if (lookahead) {
         lookahead->restart(1.0 * phases[0].in_box.size() * d_.steps_.size() * columns);
-        lookahead->add(target, task.box);
+        if (unstaged_target || !is_streamed<T>(target)) lookahead->add(target, task.box);
+        if (const Seam* seam = target.fused.seam; seam && seam->residual)
+          lookahead->add(same_part(*seam->residual, target), task.box);
         if (task.panel + 1 == layout.panels && index + 1 < d_.tasks()) {
           const Task next = d_.task(index + 1);
           d_.patches_.foresee(layout.sources_of(next.item, next.unit, sources), next.box,
@@ -215,7 +218,8 @@ class Direct {
 // With targets in the lanes, a plain convolution can skip the padding along its first axes.
 template <class T>
 void run(const Conv3d& conv, Lanes lanes, int64_t threads, int skipping_axes = 0) {
-  const Direct<T> direct(conv, lanes, skipping_axes, conv.nominal(threads));
+  const Direct<T> direct(conv, lanes, skipping_axes,
+                         conv.gathers_moments() ? Moments::kNominalThreads : threads);
   cpu::parallel_tasks(direct.panels(), threads, [&](int64_t panel) { direct.pack(panel); });
   share_tasks(direct.tasks(), threads, [&] { return typename Direct<T>::Worker(direct); });
 }

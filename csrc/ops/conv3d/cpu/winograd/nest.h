@@ -58,12 +58,15 @@ struct Tiling {
   Triple tile, points, tiles, blocks;
   int64_t layers_per_item;
 
-  Tiling(const Conv3d& conv, const Triple& tile, int64_t block_tiles = kBlockTiles) : tile(tile) {
+  Tiling(const Conv3d& conv, const Triple& tile, int64_t block_tiles = kBlockTiles,
+         int64_t most_across = kBlockTiles)
+      : tile(tile) {
     for (int axis = 2; axis >= 0; --axis) {
       points[axis] = tile[axis] + conv.weight.size[axis] - 1;
       tiles[axis] = ceil_div(conv.target.size[axis], tile[axis]);
       if (axis == 0) layers_per_item = std::exchange(tiles[0], tiles[0] * conv.target.batch);
-      blocks[axis] = ceil_div(tiles[axis], block_tiles);
+      blocks[axis] =
+          ceil_div(tiles[axis], axis == 2 ? std::min(block_tiles, most_across) : block_tiles);
       block_tiles /= ceil_div(tiles[axis], blocks[axis]);
     }
   }
@@ -151,14 +154,23 @@ class Nest {
   template <class Move>
   void stage(const Volume& volume, const Triple& shift, Move move) const {
     for (int64_t i = 0; i < block_.count[0]; ++i) {
-      const auto [item, box] = locate(whole().layer(i), shift);
+      const auto [item, box] = locate(whole().layer(i), shift, block_.first);
       move(volume.items(item, 1), box, layer(i));
+    }
+  }
+
+  // The same boxes of another block.
+  void foresee(const Volume& volume, const TileBlock& block, const Triple& shift,
+               Lookahead& lookahead) const {
+    for (int64_t i = 0; i < block.count[0]; ++i) {
+      const auto [item, box] = locate(block.layer(i), shift, {});
+      lookahead.add(volume.items(item, 1), box);
     }
   }
 
   // The batch item and the voxels of a part of one layer, as far as the volume has them.
   std::pair<int64_t, Box> inside(const Volume& volume, const TileBlock& part) const {
-    auto [item, box] = locate(part, {});
+    auto [item, box] = locate(part, {}, block_.first);
     for (int axis = 0; axis < 3; ++axis) {
       box.size[axis] = std::min(box.size[axis], volume.size[axis] - box.first[axis]);
     }
@@ -228,10 +240,11 @@ class Nest {
     return size;
   }
 
-  // The batch item and the voxels of a part of one layer.
-  std::pair<int64_t, Box> locate(const TileBlock& part, const Triple& shift) const {
+  // The batch item and the voxels of a part of one layer, whose tiles count from `origin`.
+  std::pair<int64_t, Box> locate(const TileBlock& part, const Triple& shift,
+                                 const Triple& origin) const {
     Box box{{}, extent(part)};
-    for (int axis = 0; axis < 3; ++axis) box.first[axis] = block_.first[axis] + part.first[axis];
+    for (int axis = 0; axis < 3; ++axis) box.first[axis] = origin[axis] + part.first[axis];
     const int64_t item = box.first[0] / tiling_.layers_per_item;
     box.first[0] %= tiling_.layers_per_item;
     for (int axis = 0; axis < 3; ++axis) {

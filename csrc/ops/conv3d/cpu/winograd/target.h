@@ -21,16 +21,20 @@ namespace torchops::TORCHOPS_TARGET::winograd_target {
 // Transformed weights are up to 8 times the size of the kernel. They may take this much memory, or
 // a share of what the volumes take; past that their last axes are transformed again for each block.
 inline constexpr double kWeightBytes = 2 << 20, kWeightShare = 0.15, kMostWeightBytes = 32 << 20;
-inline constexpr double kMostThreadBytes = 30 << 20;
+inline constexpr double kMostThreadBytes = 44 << 20;
+inline constexpr double kMostForeseenBytes = 400 << 10;
 inline constexpr int64_t kPackedSources = 16;  // transformed at a time
 
 inline constexpr int64_t kManyBlocks = 16;
 
-// Every share of the targets transforms the source anew, so shares are wide while the blocks alone
-// make enough tasks.
-constexpr int64_t share_of_targets(int64_t blocks) {
-  return blocks >= kManyBlocks ? 128 : blocks > 1 ? 64 : 32;
-}
+// Every share of the targets transforms the source anew, so shares are wide.
+inline constexpr int64_t kWidestShare = 128;
+// Weights of which a point has so many come from a far cache, and are worth more tiles.
+inline constexpr int64_t kManyWeights = 128 * 128;
+// A squarer block has less halo. But without channels last, short rows are slow to stage.
+inline constexpr int64_t kSquareBlockWidth = 8;
+// So small a block leaves room in the second cache for the next, and needs few weights beside it.
+inline constexpr int64_t kFewWeights = 16 * 32;
 
 template <class T>
 struct Schedule {
@@ -51,6 +55,7 @@ struct Schedule {
     const double budget = std::clamp(kWeightShare * data, kWeightBytes, kMostWeightBytes);
     const auto bytes = [&] { return 1.0 * shares() * ready_size() * sizeof(T); };
     while (ready > 1 && bytes() > budget) --ready;
+    if (conv.sources() * targets.width >= kManyWeights / 2) ready = std::min(ready, 2);
     const int64_t blocks = tiling.block_count();
     shared = blocks > 1 && bytes() <= (blocks < kManyBlocks ? budget : kMostWeightBytes);
   }
@@ -61,7 +66,9 @@ struct Schedule {
   // Infinite if the scratch would be too large.
   double cycles(int64_t threads) const {
     const double points = volume_of(tiling.points), width = source_width + targets.width;
-    const double scratch = points * tiling.block(0).tiles() * width + 2.0 * ready_size() * !shared;
+    const double scratch =
+        0.75 * points * tiling.block(0).tiles() * std::max(source_width, targets.width) +
+        (shared ? 0.5 : 1.5) * ready_size();
     if (scratch * sizeof(T) > kMostThreadBytes) return kInfinity<double>;
     const double tiles = 1.0 * volume_of(tiling.tiles) / tiling.block_count();
     const double weights = points * conv.sources() * targets.width / kLanes<T>;
@@ -205,6 +212,11 @@ class Worker {
     quiet_.find();
     direct_sums_.compute(part_, source_.layer(0), quiet_.direct().in_source, bias_.data());
     choose_tiles();
+    if (has_few_weights_ && task + 1 < s_.tasks()) {
+      lookahead_.restart(work_below(0) * s_.tiling.points[0]);
+      source_.foresee(part_.source, s_.tiling.block((task + 1) % s_.tiling.block_count()),
+                      part_.padding, lookahead_);
+    }
     if (!source_rows_.empty()) {
       descend(0, 0, s_.shared ? shared_weights_ + share * s_.ready_size() : own_weights_.data());
     }
@@ -264,6 +276,12 @@ class Worker {
     }
   }
 
+  // The vector multiplications for one point of `axis`.
+  double work_below(int axis) const {
+    return 1.0 * dense_pitch(s_.tiling.points, 1)[axis] * source_rows_.size() * s_.conv.sources() *
+           s_.targets.width / kLanes<T>;
+  }
+
   // Convolves slice `parent` of the level above along `axis` and the axes after it.
   void descend(int axis, int64_t parent, T* weights) {
     source_.expand(Transform::kSource, axis, parent);
@@ -275,6 +293,10 @@ class Worker {
       weights = late;
     }
     for (int64_t point = 0; point < s_.tiling.points[axis]; ++point, weights += size) {
+      if (!has_few_weights_ && axis + 1 == s_.ready && size * sizeof(T) <= kMostForeseenBytes) {
+        lookahead_.restart(work_below(axis));
+        lookahead_.add(weights + size, size * sizeof(T));
+      }
       if (axis < 2) {
         descend(axis + 1, point, weights);
       } else {
@@ -284,7 +306,7 @@ class Worker {
     target_.contract(axis, parent, axis == 0 && part_.bias.data ? bias_.data() : nullptr);
   }
 
-  void multiply_point(int64_t point, const T* weights) const {
+  void multiply_point(int64_t point, const T* weights) {
     for (const cpu::Range panel : s_.panels) {
       if (panel.begin >= part_.targets()) break;
       multiply<T>({.row_count = std::ssize(source_rows_),
@@ -296,7 +318,8 @@ class Worker {
                    .b = weights + panel.begin * s_.conv.sources(),
                    .b_step = panel.size(),
                    .c = target_.slice(2, point) + panel.begin,
-                   .c_rows = target_rows_.data()},
+                   .c_rows = target_rows_.data(),
+                   .lookahead = &lookahead_},
                   run_for(kMaxColumns));
     }
   }
@@ -310,6 +333,8 @@ class Worker {
   cpu::Buffer<T> own_weights_, bias_;
   std::array<cpu::Buffer<T>, 3> late_weights_;
   Offsets source_rows_, target_rows_, steps_;
+  Lookahead lookahead_;  // for the next block's source if the weights are few, or else for them
+  bool has_few_weights_ = s_.conv.sources() * s_.targets.width <= kFewWeights;
   int64_t share_ = -1;
   Conv3d part_{};  // of that share
 };
@@ -317,28 +342,32 @@ class Worker {
 // Smaller blocks stream the weights more often, and narrower shares transform the source more
 // often. Either can pay where threads would be idle.
 template <class T>
-Schedule<T> schedule(const Conv3d& conv, const Triple& tile, int64_t threads) {
-  const Tiling tiling(conv, tile);
-  const int64_t widest = share_of_targets(tiling.block_count());
-  std::optional<Schedule<T>> best(std::in_place, conv, tiling, widest);
-  if (threads == 1 || best->tasks() >= 4 * threads) return *best;
-  for (int64_t tiles = kBlockTiles; tiles >= kBlockTiles / 8; tiles /= 2) {
-    for (int64_t share = widest; share >= kLanes<T>; share /= 2) {
-      const Schedule<T> other(conv, {conv, tile, tiles}, share);
+Schedule<T> schedule(const Conv3d& conv, const Triple& tile, int64_t threads, int64_t most_across) {
+  const bool is_wide = conv.sources() * std::min(conv.targets(), kWidestShare) >= kManyWeights;
+  const int64_t most_tiles = is_wide ? 2 * kBlockTiles : kBlockTiles;
+  std::optional<Schedule<T>> best(std::in_place, conv, Tiling(conv, tile, most_tiles, most_across),
+                                  kWidestShare);
+  if (best->tasks() >= 4 * threads && best->cycles(threads) < kInfinity<double>) return *best;
+  for (int64_t tiles = most_tiles; tiles >= kBlockTiles / 8; tiles /= 2) {
+    for (int64_t share = kWidestShare; share >= kLanes<T>; share /= 2) {
+      const Schedule<T> other(conv, {conv, tile, tiles, most_across}, share);
       if (other.cycles(threads) < best->cycles(threads)) best.emplace(other);
     }
+    if (threads == 1 && best->cycles(1) < kInfinity<double>) break;
   }
   return *best;
 }
 
 template <class T>
 double cycles(const Conv3d& conv, const Triple& tile) {
-  return schedule<T>(conv, tile, 1).cycles(1);
+  return schedule<T>(conv, tile, 1, kBlockTiles).cycles(1);
 }
 
 template <class T>
 void run(const Conv3d& conv, const Triple& tile, int64_t threads) {
-  const Schedule<T> s = schedule<T>(conv, tile, conv.nominal(threads));
+  const bool has_rows = conv.source.strides[2] == 1 || conv.target.strides[2] == 1;
+  const Schedule<T> s = schedule<T>(conv, tile, conv.gathers_moments() ? 1 : threads,
+                                    has_rows ? kBlockTiles : kSquareBlockWidth);
   const cpu::Buffer<T> weights(s.shared ? s.shares() * s.ready_size() : 0);
   std::atomic<bool> moderate_weights{true};
   const WeightPacker<T> packer(s, moderate_weights);
