@@ -11,7 +11,7 @@ NATIVE_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '
 export PATH := $(BIN):$(PATH)
 
 .PHONY: build demo test test-huge sanitize lint format docs bench figures bench-peers \
-	bench-networks bench-text gpu-verdict clean check-cuda check-installs check-torch-versions \
+	bench-networks bench-commands bench-text gpu-verdict clean check-cuda check-installs check-torch-versions \
 	check-clang check-clang-syntax check-aarch64 check-old-cpus
 
 .venv/ready: requirements-dev.txt
@@ -24,12 +24,13 @@ export PATH := $(BIN):$(PATH)
 	.venv-cuda/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
 	touch $@
 
-# The last four go in without their dependencies, or pyctcdecode would bring an old NumPy.
+# The last ones go in without their dependencies, which include an old NumPy and torchvision.
 .venv-peers/ready: requirements-peers.txt
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
 	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-deps \
-		exoplanet-core pyctcdecode snntorch torchaudio==2.11.0
+		exoplanet-core pyctcdecode snntorch torchaudio==2.11.0 \
+		acvl-utils batchgeneratorsv2 deepbet dynamic-network-architectures nipreps-synthstrip nnunetv2 timm
 	touch $@
 
 build: $(READY)
@@ -112,7 +113,7 @@ gpu-verdict: $(READY)
 
 # These have every peer. Real speech needs the Debian packages that docs/benchmarks.md lists.
 AGAINST_PEERS = PATH=$(CURDIR)/.venv-peers/bin:$$PATH .venv-peers/bin/python -m benchmarks $(ARGS)
-figures bench-peers bench-networks bench-text: build .venv-peers/ready
+figures bench-peers bench-networks bench-commands bench-text: build .venv-peers/ready
 
 figures:
 	$(AGAINST_PEERS) --write --any-speed
@@ -123,6 +124,9 @@ bench-peers:
 
 bench-networks:
 	$(AGAINST_PEERS) networks
+
+bench-commands:
+	$(AGAINST_PEERS) commands
 
 bench-text:
 	$(AGAINST_PEERS) logits text

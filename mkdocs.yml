@@ -37,7 +37,9 @@ nav:
       - fractional_pool.md
       - limb_darkening.md
   - Topics:
+      - run.md
       - accelerate.md
+      - fusion.md
       - explain.md
       - guarantees.md
       - cuda.md

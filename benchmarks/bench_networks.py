@@ -1,4 +1,4 @@
-"""MONAI's 3D networks after `accelerate`, against the engines that a user could export them to."""
+"""3D networks, fused and after `accelerate`, against the engines that a user could turn to."""
 
 import copy
 import io
@@ -11,15 +11,19 @@ import torch
 from torch import Tensor, nn
 
 import torchops
+from benchmarks import real_tools
 from benchmarks.harness import Case, Comparison, installed, keeping_memory, with_gradients
 from benchmarks.measure import Call
 from benchmarks.truth import assert_close, smoothed
+from torchops import _C
 
 LAST = torch.channels_last_3d
 
 
 def network(name: str) -> tuple[nn.Module, int]:
     """And the channels of its input."""
+    if name in dict(REAL_ROWS):
+        return real_tools.network(name), 1
     from monai.networks import nets
 
     def dynamic(kernels: list[Any], strides: list[Any], filters: list[int], **options: Any) -> Any:
@@ -44,12 +48,15 @@ def network(name: str) -> tuple[nn.Module, int]:
         "anisotropic, batch norm": lambda: dynamic(
             [flat[0], 3, 3, 3], [1, flat[1], 2, 2], [24, 48, 96, 192], norm_name="batch"
         ),
+        "attention gates": lambda: nets.AttentionUnet(3, 1, 3, (16, 32, 64, 128), (2, 2, 2)),
+        "DenseNet-121": lambda: nets.DenseNet121(3, 1, 4),
+        "BasicUNet": lambda: nets.BasicUNet(3, 1, 2),
     }
     return makers[name](), 4 if name == "SegResNet" else 1
 
 
-def engines(model: nn.Module, x: Tensor) -> dict[str, Call]:
-    """Those that are installed, in float32 and on PyTorch's number of threads."""
+def engines(model: nn.Module, x: Tensor, precision: str = "f32") -> dict[str, Call]:
+    """Those that are installed, on PyTorch's number of threads. `precision` is OpenVINO's."""
     file, threads, array, found = (
         io.BytesIO(),
         torch.get_num_threads(),
@@ -71,7 +78,7 @@ def engines(model: nn.Module, x: Tensor) -> dict[str, Call]:
         import openvino
 
         core = openvino.Core()
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads}
+        settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads}
         settings |= {"ENABLE_CPU_PINNING": False, "ENABLE_HYPER_THREADING": True}
         request = core.compile_model(
             core.read_model(file.getvalue()), "CPU", settings
@@ -80,28 +87,42 @@ def engines(model: nn.Module, x: Tensor) -> dict[str, Call]:
     return found
 
 
-def _models(name: str, batch: int, volume: str) -> tuple[nn.Module, nn.Module, nn.Module, Tensor]:
-    """Ours, the stock one, the stock one in channels-last, and an input."""
+def _models(name: str, batch: int, volume: str, fused: bool) -> tuple[Any, nn.Module, Tensor]:
+    """Ours, the stock one, and an input."""
+    torch.compiler.reset()
     stock, channels = network(name)
-    last = copy.deepcopy(stock).to(memory_format=LAST)  # type: ignore[call-overload]
+    ours = copy.deepcopy(stock)
     x = torch.randn(batch, channels, *map(int, volume.split("x")))
-    return torchops.accelerate(copy.deepcopy(stock)), stock, last, x
+    return torch.compile(ours, backend="torchops") if fused else torchops.accelerate(ours), stock, x
 
 
-def inference(name: str, volume: str, compiled: bool = False) -> Case:
-    ours, stock, last, x = _models(name, 1, volume)
-    run: Any = torch.compile(ours.eval()) if compiled else ours.eval()
-    peers: dict[str, Call] = {
-        "PyTorch": torch.no_grad()(partial(stock.eval(), x)),
-        "PyTorch, channels-last": torch.no_grad()(partial(last.eval(), x.to(memory_format=LAST))),
-    }
-    call = torch.no_grad()(partial(run, x))
-    peers |= engines(stock, x)
+def _channels_last(model: nn.Module) -> nn.Module:
+    return copy.deepcopy(model).to(memory_format=LAST)  # type: ignore[call-overload]
+
+
+def inference(name: str, volume: str, fused: bool = True, inductor: bool = True) -> Case:
+    ours, stock, x = _models(name, 1, volume, fused)
+    peers: dict[str, Call] = {"PyTorch": partial(stock.eval(), x)}
+    if name not in dict(REAL_ROWS):  # where a call takes a quarter of a minute
+        peers["PyTorch, channels-last"] = partial(_channels_last(stock), x.to(memory_format=LAST))
+    if inductor:
+        frozen = torch.compile(copy.deepcopy(stock), options={"freezing": True})
+        peers["Inductor"] = partial(frozen, x)
+    peers = {label: torch.no_grad()(call) for label, call in peers.items()} | engines(stock, x)
+    call = torch.no_grad()(partial(ours.eval(), x))
     return keeping_memory(Case(call, peers, memory_peer="PyTorch"))
 
 
-def training(name: str, volume: str) -> Case:
-    ours, stock, last, x = _models(name, 2, volume)
+def against_bfloat16(name: str, volume: str) -> Case:
+    """Ours stays in float32."""
+    ours, stock, x = _models(name, 1, volume, fused=True)
+    call, exact = (torch.no_grad()(partial(model.eval(), x)) for model in (ours, stock))
+    peers = {"OpenVINO, bfloat16": engines(stock, x, "bf16")["OpenVINO"]}
+    return keeping_memory(Case(call, peers, exact=exact))
+
+
+def training(name: str, volume: str, fused: bool = True) -> Case:
+    ours, stock, x = _models(name, 2, volume, fused)
 
     def step(model: nn.Module, x: Tensor) -> Call:
         """Gives the output and one gradient: those of biases before a norm are rounding noise."""
@@ -110,16 +131,24 @@ def training(name: str, volume: str) -> Case:
 
     peers = {
         "PyTorch": step(stock, x),
-        "PyTorch, channels-last": step(last, x.to(memory_format=LAST)),
+        "PyTorch, channels-last": step(_channels_last(stock), x.to(memory_format=LAST)),
     }
 
     def check() -> None:
         assert_close(ours(x), stock(x), 1e-4)
-        assert_close(step(smoothed(ours), x)(), step(smoothed(stock), x)(), 1e-4)
+        smooth: Any = (
+            torch.compile(smoothed(stock), backend="torchops") if fused else smoothed(ours)
+        )
+        assert_close(step(smooth, x)(), step(smoothed(stock), x)(), 1e-4)
 
     return keeping_memory(Case(step(ours, x), peers, check=check, memory_peer="PyTorch"))
 
 
+REAL_ROWS = [
+    ("PlainConvUNet", "128x128x128"),
+    ("ResidualEncoderUNet", "128x128x128"),
+    ("StripModel", "192x192x192"),
+]
 ROWS = [
     ("nnU-Net", "64x96x96"),
     ("SegResNet", "64x96x96"),
@@ -134,11 +163,38 @@ HALVES = [
     ("ResNet-18", "32x48x48"),
     ("MedNeXt", "32x32x32"),
 ]
-OTHERS = [("anisotropic, batch norm", "20x104x88"), ("SegResNet", "40x72x88")]
-_table = partial(Comparison, row_header="network, volume", needs="monai")
-SUITES = [
-    _table("Inference", make=inference, rows=ROWS, gate=2, brief_row=("UNet", "16x16x16")),
-    _table("Compiled inference", make=partial(inference, compiled=True), rows=ROWS, gate=2.3),
-    _table("Training at batch 2", make=training, rows=HALVES, gate=3),
-    _table("Other networks and sizes", make=inference, rows=OTHERS),
+OTHERS = [
+    ("anisotropic, batch norm", "20x104x88"),
+    ("attention gates", "40x72x88"),
+    ("DenseNet-121", "64x96x80"),
+    ("BasicUNet", "45x67x71"),
 ]
+_table = partial(Comparison, row_header="network, volume", needs="monai")
+_against_engines = partial(inference, inductor=False)
+_is_wide = torchops.build_info()["isa"] == "avx512"
+SUITES = [
+    _table(
+        "Inference after accelerate",
+        make=partial(_against_engines, fused=False),
+        rows=ROWS,
+        brief_row=("UNet", "16x16x16"),
+    ),
+    _table("Fused inference", make=inference, rows=ROWS, gate=2.2 if _is_wide else 2.8),
+    _table(
+        "The real tools' networks, fused",
+        make=inference,
+        rows=REAL_ROWS,
+        gate=3.2,
+        needs="nnunetv2",
+        memory=0.6,
+    ),
+    _table("Other networks and sizes, fused", make=_against_engines, rows=OTHERS),
+    _table(
+        "Training at batch 2 after accelerate", make=partial(training, fused=False), rows=HALVES
+    ),
+    _table("Fused training at batch 2", make=training, rows=HALVES, gate=2.8 if _is_wide else 3.4),
+]
+if _C.has_bfloat16_vectors():  # where that is OpenVINO's default
+    SUITES.append(
+        _table("Against OpenVINO in bfloat16", make=against_bfloat16, rows=ROWS, needs="openvino")
+    )

@@ -10,9 +10,9 @@ from benchmarks.table import Table
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 NETWORK_BARS = {
-    "Inference": ("inference, against the best engine", "#63a4e0"),
-    "Compiled inference": ("the same with torch.compile", "#1a365d"),
-    "Training at batch 2": ("training, against PyTorch", "#dd8a3c"),
+    "Inference after accelerate": ("inference, against the best engine", "#63a4e0"),
+    "Fused inference": ("the same, fused", "#1a365d"),
+    "Fused training at batch 2": ("fused training, against PyTorch", "#dd8a3c"),
 }
 
 

@@ -43,7 +43,7 @@ def _sanitizer(tool: str, device: str, workers: int) -> Job:
 
 def _timings(device: str) -> list[Job]:
     ops = sorted(path.stem.removeprefix("bench_") for path in ROOT.glob("benchmarks/bench_*.py"))
-    about_the_cpu = "gemm", "logits", "networks", "sweep", "text", "volume_layers"
+    about_the_cpu = "commands", "gemm", "logits", "networks", "sweep", "text", "volume_layers"
     ops = [op for op in ops if op not in about_the_cpu]
     ops = list(dict.fromkeys([*FIRST_TO_TIME, *ops]))
     command = _python("-m", "benchmarks", f"--device={device}", "--seconds=0")

@@ -46,7 +46,7 @@ def compiled(model, **options):
 
 @pytest.fixture(autouse=True)
 def _afresh(monkeypatch):
-    monkeypatch.setattr(fusion, "FEWEST_VOXELS", 0)
+    monkeypatch.setattr(fusion, "FEWEST_ELEMENTS_PER_LAYER", 0)
     torch.compiler.reset()
     yield
     torchops.disable()

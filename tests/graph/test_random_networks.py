@@ -96,7 +96,7 @@ def test_compiled(grad, data, swapped):
 @settings(max_examples=EXAMPLES)
 @given(st.data(), st.sampled_from([torch.no_grad, torch.inference_mode]))
 def test_enabled(monkeypatch, data, mode):
-    monkeypatch.setattr(fusion, "FEWEST_VOXELS", 0)
+    monkeypatch.setattr(fusion, "FEWEST_ELEMENTS_PER_LAYER", 0)
     model, x = draw_case(data)
     with mode():
         expected = stock_outcome(model, x)

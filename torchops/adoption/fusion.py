@@ -5,12 +5,13 @@ to guard, and branches, hooks and side effects keep their meaning.
 """
 
 import ctypes
+import math
 import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
@@ -30,8 +31,9 @@ from torchops._wiring.watchers import tensors_among
 from torchops.graph.network import Network, obstacle
 from torchops.routing.explain import as_one_call
 
-# On a smaller input, noting the layers costs more than fusing them saves.
-FEWEST_VOXELS = 1 << 15
+# Noting a layer takes about 0.1 ms. Fusing saves that if the first convolution writes so many
+# elements for each layer of the network.
+FEWEST_ELEMENTS_PER_LAYER = 12_000
 _CONVOLUTIONS = nn.Conv3d, nn.ConvTranspose3d
 _stock_call = getattr(nn.Module, MODULE_CALL)
 
@@ -59,7 +61,8 @@ def _takes_tensors(library: str) -> bool:
     return False
 
 
-def _foreign_extension() -> str | None:
+@lru_cache(maxsize=1)
+def _foreign_extension(_modules: int) -> str | None:
     """One that Python calls directly, and that would find no data in a placeholder."""
     for name, module in sys.modules.copy().items():
         file = getattr(module, "__dict__", {}).get("__file__")
@@ -70,7 +73,7 @@ def _foreign_extension() -> str | None:
             and _takes_tensors(file)
         ):
             return name
-    return next((name for name in compiled_extensions() if not name.startswith("torchops")), None)
+    return None
 
 
 def _obstacle(layers: Sequence[nn.Module], volume: Tensor) -> str | None:
@@ -80,11 +83,15 @@ def _obstacle(layers: Sequence[nn.Module], volume: Tensor) -> str | None:
         return f"its input is a {type(volume).__name__}: pass a plain tensor"
     if volume.dtype not in (torch.float32, torch.float64):
         return "only float32 and float64 are fused"
-    if volume.numel() < FEWEST_VOXELS * volume.shape[1]:
-        return "on so small a volume fusing gains nothing"
+    first: Any = next((layer for layer in layers if isinstance(layer, _CONVOLUTIONS)), None)
+    voxels = len(volume) * volume.shape[2:].numel()
+    written = voxels * first.out_channels / math.prod(first.stride) if first else 0
+    if written < FEWEST_ELEMENTS_PER_LAYER * len(layers):
+        return "on so small a volume only torch.compile gains by fusing"
     if any(isinstance(layer, nn.TransformerEncoder) for layer in layers):
         return "nn.TransformerEncoder would leave its fast path, whose results differ"
-    if extension := _foreign_extension():
+    built = (name for name in compiled_extensions() if not name.startswith("torchops"))
+    if extension := _foreign_extension(len(sys.modules)) or next(built, None):
         return f"it might call the C++ extension {extension}: use torch.compile"
     return obstacle()
 

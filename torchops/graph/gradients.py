@@ -1,6 +1,7 @@
 """The backward passes of a fused network's steps. None stores a norm's or an activation's result:
 each works it out again from the convolution's, as it reads that."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -68,6 +69,16 @@ def of_cat(channels: list[int], grad: Tensor, _: Wanted) -> Gradients:
 
 def of_repeats(size: Sequence[int], grad: Tensor, _: Wanted) -> Gradients:
     return [Upsample3d.forward(grad, size, 0.0, 0.0, 0.0, 0, True, inner_format(grad.shape))]
+
+
+def of_average(window: Sequence[int], grad: Tensor, _: Wanted) -> Gradients:
+    """And for the residual."""
+    batch, channels, depth, height, width = grad.shape
+    shares = (grad / math.prod(window)).movedim(1, -1)[:, :, None, :, None, :, None]
+    spread = shares.expand(batch, depth, window[0], height, window[1], width, window[2], channels)
+    return spread.reshape(batch, depth * window[0], height * window[1], -1, channels).movedim(
+        -1, 1
+    ), grad
 
 
 def of_entry(last: bool, grad: Tensor, _: Wanted) -> Gradients:

@@ -17,6 +17,7 @@ from torchops._operands import is_channels_last
 from torchops.graph import nodes
 from torchops.graph.nodes import Node, strides_of
 from torchops.graph.placeholder import Placeholder
+from torchops.ops import fused
 from torchops.ops.conv3d import named_padding
 from torchops.ops.fused import Activation, constant
 from torchops.ops.volume.max_pool3d import max_pool3d, pooled_size
@@ -489,7 +490,7 @@ def _max_pool3d(
     shape, window = found
     if torch.is_grad_enabled():
         return nodes.Call([input.node], shape, lambda x: max_pool3d(x, *window, 1, ceil_mode))  # type: ignore[call-arg]
-    return nodes.MaxPool(input.node, window, shape[2:])
+    return nodes.Pool(input.node, fused.max_pool3d, window, shape[2:])
 
 
 @_of(ops.max_pool3d.default)
@@ -507,14 +508,15 @@ def _avg_pool3d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
 ) -> Node | None:
-    if (
-        divisor_override == 0
-        or not (found := _pooled_shape(input, kernel_size, stride, padding, ceil_mode))
-        or input.node.last
-    ):
+    if ceil_mode or divisor_override is not None:
         return None
-    options: Any = *found[1], ceil_mode, count_include_pad, divisor_override
-    return nodes.Call([input.node], found[0], lambda x: F.avg_pool3d(x, *options))
+    if not (found := _pooled_shape(input, kernel_size, stride, padding, ceil_mode)):
+        return None
+    shape, (taps, steps, pads) = found
+    tiles = taps == steps and [*map(operator.mul, shape[2:], taps)] == [*input.node.shape[2:]]
+    if any(pads) or (torch.is_grad_enabled() and not tiles):
+        return None
+    return nodes.Pool(input.node, fused.avg_pool3d, found[1], shape[2:])
 
 
 @_of(F.pad)

@@ -366,16 +366,26 @@ class Convolve(Writer):
         return recorded(result, inputs, pull_back, self.weight, *tensors)
 
 
-class MaxPool(Writer):
-    """Without gradients."""
+class Pool(Writer):
+    """Only an average over windows that tile the volume has a gradient."""
 
-    def __init__(self, input: Node, window: Sequence[Sequence[int]], size: Sequence[int]) -> None:
+    def __init__(
+        self,
+        input: Node,
+        kernel: Callable[..., Tensor],
+        window: Sequence[Sequence[int]],
+        size: Sequence[int],
+    ) -> None:
         """`window` is the kernel's size, the stride and the padding."""
         super().__init__([input], (*input.shape[:2], *size), input.last)
-        self.window = window
+        self.kernel, self.window = kernel, window
 
     def write(self, *target: Any) -> Tensor:
-        return fused.max_pool3d(*as_arguments(self.inputs[0].get().pieces), *self.window, *target)
+        return self.kernel(*as_arguments(self.inputs[0].get().pieces), *self.window, *target)
+
+    def record(self, result: Tensor, residual: Tensor | None) -> Tensor:
+        pull_back = partial(gradients.of_average, self.window[0])
+        return recorded(result, [self.inputs[0].get().tracked, residual], pull_back)
 
 
 class Add(Writer):

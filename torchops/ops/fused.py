@@ -72,6 +72,6 @@ def _kernel(name: str) -> Callable[..., Any]:
 
 
 conv3d, conv3d_weight = _kernel("conv3d"), _kernel("conv3d_weight")
-add, max_pool3d = _kernel("sum"), _kernel("max_pool3d")
+add, max_pool3d, avg_pool3d = _kernel("sum"), _kernel("max_pool3d"), _kernel("avg_pool3d")
 norm_factors, norm_backward = _kernel("norm_factors"), _kernel("norm_backward")
 activation_backward = _kernel("activation_backward")

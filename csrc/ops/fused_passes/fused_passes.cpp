@@ -26,11 +26,12 @@ Tensor fused_sum(const Tensors& source_pieces, const List& source_steps,
   return target.moments();
 }
 
-Tensor fused_max_pool3d(const Tensors& source_pieces, const List& source_steps, const List& taps,
-                        const List& stride, const List& padding, const Tensors& target_piece,
-                        int64_t activation, const Tensors& residual, const List& residual_steps,
-                        bool measures) {
-  constexpr Checks check("_fused_max_pool3d");
+template <bool Averages>
+Tensor fused_pool(const Tensors& source_pieces, const List& source_steps, const List& taps,
+                  const List& stride, const List& padding, const Tensors& target_piece,
+                  int64_t activation, const Tensors& residual, const List& residual_steps,
+                  bool measures) {
+  constexpr Checks check(Averages ? "_fused_avg_pool3d" : "_fused_max_pool3d");
   constexpr int64_t kLargest = 1 << 20;
   const Source source(check, "source", source_pieces, source_steps);
   Target target(check, target_piece, activation, residual, residual_steps, measures);
@@ -38,7 +39,7 @@ Tensor fused_max_pool3d(const Tensors& source_pieces, const List& source_steps, 
   check(from.batch == to.batch && from.channels == to.channels && from.element == to.element,
         "source and target must have the same planes and dtype");
   check(taps.size() == 3 && stride.size() == 3 && padding.size() == 3, "a window has three axes");
-  PoolWindow window;
+  PoolWindow window{{}, {}, {}, Averages};
   for (int axis = 0; axis < 3; ++axis) {
     check(0 <= padding[axis] && padding[axis] < taps[axis] && taps[axis] <= kLargest &&
               0 < stride[axis] && stride[axis] <= kLargest &&
@@ -74,18 +75,21 @@ std::tuple<Tensor, Tensor> fused_activation_backward(const Tensor& grad,
 
 }  // namespace
 
-// The first two return the target's moments. The sum's target may be its source's one volume.
+#define WINDOW "int[] kernel_size, int[] stride, int[] padding"
+
+// All but the last return the target's moments. The sum's target may be its source's one volume.
 STABLE_TORCH_LIBRARY_FRAGMENT(torchops, library) {
   library.def("_fused_sum(" TORCHOPS_SOURCE ", " TORCHOPS_TARGET_AND_RESULT);
-  library.def("_fused_max_pool3d(" TORCHOPS_SOURCE
-              ", int[] kernel_size, int[] stride, int[] padding, " TORCHOPS_TARGET_AND_RESULT);
+  library.def("_fused_max_pool3d(" TORCHOPS_SOURCE ", " WINDOW ", " TORCHOPS_TARGET_AND_RESULT);
+  library.def("_fused_avg_pool3d(" TORCHOPS_SOURCE ", " WINDOW ", " TORCHOPS_TARGET_AND_RESULT);
   library.def("_fused_activation_backward(Tensor grad, " TORCHOPS_SOURCE
               ") -> (Tensor result, Tensor sums)");
 }
 
 STABLE_TORCH_LIBRARY_IMPL(torchops, CPU, library) {
   library.impl("_fused_sum", boxed<fused_sum>);
-  library.impl("_fused_max_pool3d", boxed<fused_max_pool3d>);
+  library.impl("_fused_max_pool3d", boxed<fused_pool<false>>);
+  library.impl("_fused_avg_pool3d", boxed<fused_pool<true>>);
   library.impl("_fused_activation_backward", boxed<fused_activation_backward>);
 }
 

@@ -6,9 +6,11 @@
 
 namespace torchops {
 
-// Output o is the maximum of the inputs o stride + tap - padding that exist. There is always one.
+// Output o is the maximum or the mean of the inputs o stride + tap - padding that exist. There is
+// always one.
 struct PoolWindow {
   Triple taps, stride, padding;
+  bool averages;
 };
 
 // With z = (x - centre) slope + constant and a gradient g of activation(z):

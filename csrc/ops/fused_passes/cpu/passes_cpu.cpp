@@ -46,15 +46,16 @@ Staged<T> planar(T* data, const Triple& size) {
   return {data, 1, dense_pitch(size, 1), staggered<T>(volume_of(size))};
 }
 
-template <class T>
+template <bool Averages, class T>
 void pool_voxel(const T* first, const Triple& taps, const Triple& pitch, T* result) {
   for (int64_t c = 0; c < pitch[2]; c += kLanes<T>) {
-    Vec<T> best = load(first + c);
+    Vec<T> found = Averages ? Vec<T>{} : load(first + c);
     for_each_index(taps, [&](const Triple& tap) __attribute__((always_inline)) {
       const Vec<T> other = load(first + c + dot(tap, pitch));
-      best = (other > best) | (other != other) ? other : best;
+      if (Averages) found += other;
+      if (!Averages) found = (other > found) | (other != other) ? other : found;
     });
-    store(result + c, best);
+    store(result + c, Averages ? found / static_cast<T>(volume_of(taps)) : found);
   }
 }
 
@@ -130,8 +131,9 @@ void pool_volume(const Volume& source, const PoolWindow& window, const Volume& t
           const Box own =
               read_by({{box.first[0] + i[0], box.first[1] + i[1], box.first[2] + i[2]}, {1, 1, 1}});
           const int64_t offset = dot(own.first, inputs.pitch) - dot(patch.first, inputs.pitch);
-          pool_voxel(inputs.data + offset, own.size, inputs.pitch,
-                     outputs.data + dot(i, outputs.pitch));
+          (window.averages ? pool_voxel<true, T>
+                           : pool_voxel<false, T>)(inputs.data + offset, own.size, inputs.pitch,
+                                                   outputs.data + dot(i, outputs.pitch));
         });
         write_box(target.items(item, 1), box, outputs);
       });
