@@ -89,12 +89,12 @@ def _plans(name: str, patch: int, stages: int) -> dict[str, Any]:
         stage[f"resampling_fn_{kind}"] = "resample_data_or_seg_to_shape"
         stage[f"resampling_fn_{kind}_kwargs"] = options
     intensities = {"mean": 0, "std": 300, "percentile_00_5": -1000, "percentile_99_5": 1000}
-    return {
+    plans: dict[str, Any] = {
         **{"dataset_name": name, "plans_name": "nnUNetPlans", "image_reader_writer": "NibabelIO"},
-        **dict.fromkeys(("transpose_forward", "transpose_backward"), (0, 1, 2)),
         "foreground_intensity_properties_per_channel": {"0": intensities},
         "configurations": {"3d_fullres": stage},
     }
+    return plans | dict.fromkeys(("transpose_forward", "transpose_backward"), (0, 1, 2))
 
 
 def _dataset(classes: int) -> dict[str, Any]:

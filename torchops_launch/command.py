@@ -80,7 +80,7 @@ def _run(arguments: list[str]) -> int:
             print(f"torchops run: {options.command[0]}: {problem}", file=sys.stderr)
             return 127 if missing else 126
         with suppress(OSError):  # a closed stream must not change the status
-            for line in _summary(book, time.perf_counter() - start):
+            for line in _summary(book, time.perf_counter() - start) if sys.stderr else ():
                 print(line, file=sys.stderr, flush=True)
     return status
 

@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_FROZEN_BY_PYTHON = gc.get_freeze_count()  # any more are the program's, and must stay frozen
+
 # Gets the module, and the function that executes it.
 Run = Callable[[ModuleType, Callable[[], None]], None]
 
@@ -72,7 +74,8 @@ def no_collections() -> Iterator[None]:
     try:
         yield
     finally:
-        if pauses:
+        if pauses and gc.get_freeze_count() <= _FROZEN_BY_PYTHON:
             gc.freeze()
             gc.unfreeze()
+        if pauses:
             gc.enable()

@@ -1,13 +1,14 @@
 """Runs a command as if nothing stood between it and its caller."""
 
 import ctypes
+import errno
 import os
 import resource
 import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _RELAYED = [
     getattr(signal, f"SIG{name}") for name in ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM")
@@ -39,6 +40,15 @@ class _Witness:
         self._shell.communicate()
 
 
+def _start(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(command, **options)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    return subprocess.Popen(["/bin/sh", "-c", '"$@"', "sh", *command], **options)  # it has no #!
+
+
 def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
     """Returns its status, or minus the signal that ended it."""
     relayed = {number for number in _RELAYED if signal.getsignal(number) != signal.SIG_IGN}
@@ -56,9 +66,7 @@ def run(command: Sequence[str], environment: Mapping[str, str]) -> int:
 
     witness = _Witness(prepare)
     try:
-        process = subprocess.Popen(
-            command, env=environment, close_fds=False, preexec_fn=prepare_command
-        )
+        process = _start(command, env=environment, close_fds=False, preexec_fn=prepare_command)
         while process.poll() is None:
             if (number := signal.sigwait(awaited)) == signal.SIGCHLD:
                 continue

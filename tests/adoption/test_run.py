@@ -156,3 +156,8 @@ def test_an_unbuilt_clone_does_not_hide_the_installed_package(tmp_path):
     shutil.copytree(HOME / "torchops", tmp_path / "torchops", ignore=shutil.ignore_patterns("*.so"))
     done = python("-c", "import torchops; print(torchops.nn.__file__)", cwd=tmp_path)
     assert done.stdout.startswith(str(HOME))
+
+
+def test_a_script_without_a_first_line(tmp_path):
+    program(tmp_path, 'echo "$1"', "script").chmod(0o755)
+    assert run(tmp_path / "script", "a b").stdout == "a b\n"

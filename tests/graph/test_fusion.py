@@ -4,6 +4,7 @@ import copy
 import re
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -116,9 +117,16 @@ def test_training_stores_only_the_convolutions_results():
 
 def test_a_second_derivative_is_an_error():
     x = randn(1, 1, 4, 4, 4).requires_grad_()
-    (grad,) = torch.autograd.grad(compiled(UNet().double())(x).square().sum(), x, create_graph=True)
-    with pytest.raises(RuntimeError, match="once_differentiable"):
-        grad.sum().backward()
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(compiled(UNet().double())(x).sum(), x, create_graph=True)
+
+
+@torch.no_grad()
+def test_a_plan_keeps_no_number_that_may_change():
+    conv, x = nn.Conv3d(1, 8, 1).double(), randn(1, 1, 2, 2, 2)
+    fast = compiled(scaled := lambda x, slope: F.leaky_relu(conv(x), slope) * slope)
+    for slope in 1.5, 2.5, 3.5, 4.5:
+        assert_close(fast(x, slope), scaled(x, slope))
 
 
 @pytest.mark.parametrize("transform", ["grad", "jvp", "checkpoint", "autocast"])
@@ -268,7 +276,7 @@ class WithEncoder(UNet):
     [
         (lambda: torch.jit.script(block(1, 2)), torch.float32, "TorchScript"),
         (lambda: UNet().bfloat16(), torch.bfloat16, "only float32 and float64"),
-        (WithEncoder, torch.float32, "TransformerEncoder"),
+        (WithEncoder, torch.float32, "MultiheadAttention"),
     ],
 )
 @torch.no_grad()
@@ -326,3 +334,95 @@ def test_tracers_see_nothing_of_it(way):
         text = str(torch.jit.trace(model, x).inlined_graph)
     assert "conv" in text
     assert not re.search(r"torchops[./](adoption|graph|ops)|torchops::", text)
+
+
+class Running(nn.Module):
+    def __init__(self, body):
+        super().__init__()
+        self.conv, self.body = nn.Conv3d(8, 8, 1).double(), body
+
+    def forward(self, x):
+        return self.body(self.conv, x.clone())
+
+
+def writes_through_numpy(conv, x):
+    array, weight = x.numpy(), conv.weight.detach().clone().numpy()
+    results = conv(x), F.conv3d(conv(x), torch.from_numpy(weight))
+    array += 1
+    weight += 1
+    return results
+
+
+def writes_unseen(conv, x):
+    result = conv(x)
+    with torch._C.DisableTorchFunction():
+        x.relu_()
+    return result
+
+
+class Square(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x * x)
+    backward = staticmethod(lambda ctx, grad: 2 * ctx.saved_tensors[0] * grad)
+
+
+def differentiates(conv, x):
+    (y := conv(x)).requires_grad_()
+    assert y.double() is y
+    with torch.enable_grad():
+        return *torch.autograd.grad((Square.apply(y) + conv(y)).sum(), y), y.requires_grad * x
+
+
+def uses_threads(conv, x):
+    y = conv(x).relu()
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(lambda job: job(y), [torch.sin, lambda y: torch.tensor(y.numpy())]))
+
+
+BODIES = {
+    **{
+        body.__name__: body
+        for body in (writes_through_numpy, writes_unseen, differentiates, uses_threads)
+    },
+    "compiled": lambda conv, x: torch.compile(lambda a: a.sin() + 1, backend="eager")(conv(x)),
+    "func.grad": lambda conv, x: torch.func.grad(lambda a: a.sin().sum())(conv(x)),
+    "subclass": lambda conv, x: conv(x).as_subclass(nn.Parameter) + nn.Parameter(conv(x)),
+}
+
+
+@pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
+@torch.no_grad()
+def test_whatever_a_forward_pass_does(body):
+    model, x = Running(body), randn(1, 8, 2, 3, 4)
+    expected = model(x)
+    assert_close(enabled(model)(x), expected)
+
+
+@torch.no_grad()
+def test_the_programs_own_mode_sees_each_layer():
+    class Rounding(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, _, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            return result.round() if function is torch.conv3d else result
+
+    model = enabled(Running(lambda conv, x: conv(x)))
+    with Rounding():
+        assert not model(randn(1, 8, 2, 2, 2)).frac().any()
+
+
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, torch.OutOfMemoryError])
+@torch.no_grad()
+def test_a_kernels_error_comes_through(kind, monkeypatch):
+    def fail(*_):
+        raise kind
+
+    monkeypatch.setattr("torchops.graph.nodes.fused.conv3d", fail)
+    with pytest.raises(kind):
+        enabled(Running(lambda conv, x: conv(conv(x)).sum()))(randn(1, 8, 2, 2, 2))
+
+
+@pytest.mark.parametrize("grad", [False, True])
+@pytest.mark.parametrize("backend_name", ["eager", "torchops"])
+def test_compiling_after_enable(grad, backend_name):
+    model, x = enabled(UNet().double().eval()), randn(1, 1, 4, 4, 4)
+    with torch.set_grad_enabled(grad):
+        assert_close(torch.compile(model, backend=backend_name)(x), model(x))

@@ -56,7 +56,7 @@ def noted(model):
     """As the back end runs it, without the seconds that Dynamo takes."""
 
     def run(x):
-        network = fusion.Network(with_gradients=True)
+        network = fusion.Network(is_closed=True)
         with fusion._Noting(network):
             outputs = model(x)
         return network.as_stock(outputs)

@@ -24,6 +24,10 @@ try:
     _below_autograd = torch._C._AutoDispatchBelowAutograd
     _call_boxed = torch._C._dispatch_call_boxed
     _has_torch_function = torch._C._has_torch_function
+    _function_mode_count, _function_mode = (
+        torch._C._len_torch_function_stack,
+        torch._C._get_function_stack_at,
+    )
     has_storage = torch._C._has_storage
     all_op_names = torch._C._dispatch_get_all_op_names
     scoped_library = torch.library._scoped_library
@@ -57,6 +61,8 @@ try:
     is_batched_grad = torch._C._functorch.is_legacy_batchedtensor
     _transforms = torch._C._functorch.get_interpreter_stack
     _FUNCTIONALIZE = torch._C._functorch.TransformType.Functionalize
+    _pop_transform = torch._C._functorch.pop_dynamic_layer_stack
+    _push_transform = torch._C._functorch.push_dynamic_layer_stack
     remove_batch_dim = torch._remove_batch_dim
 
     # Autocast.
@@ -269,6 +275,22 @@ def compiled_extensions() -> list[str]:
     """Those that this process has loaded through ``torch.utils.cpp_extension``."""
     builder = sys.modules.get("torch.utils.cpp_extension")
     return list(builder.JIT_EXTENSION_VERSIONER.entries) if builder else []
+
+
+@contextmanager
+def outside_transforms() -> Iterator[None]:
+    stack = [_pop_transform() for _ in _transforms() or ()]
+    try:
+        yield
+    finally:
+        for transform in reversed(stack):
+            _push_transform(transform)
+
+
+def in_function_mode() -> bool:
+    """In one of ``__torch_function__``, other than that of a default device."""
+    modes = map(_function_mode, range(_function_mode_count()))
+    return any(type(mode).__module__ != "torch.utils._device" for mode in modes)
 
 
 def in_functionalize() -> bool:

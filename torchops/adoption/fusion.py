@@ -24,7 +24,9 @@ from torchops._wiring.private import (
     MODULE_CALL,
     PYTHON_TENSOR_SYMBOL,
     compiled_extensions,
+    hide_from_dynamo,
     in_compiled_region,
+    in_function_mode,
     is_compiled,
 )
 from torchops._wiring.watchers import tensors_among
@@ -50,7 +52,10 @@ class _Noting(TorchFunctionMode):
         super().__init__()
         self.network = network
 
+    @hide_from_dynamo
     def __torch_function__(self, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # a compiled function, inside the network
+            return function(*args, **(kwargs or {}))
         return self.network.call(function, *args, **(kwargs or {}))
 
 
@@ -88,8 +93,10 @@ def _obstacle(layers: Sequence[nn.Module], volume: Tensor) -> str | None:
     written = voxels * first.out_channels / math.prod(first.stride) if first else 0
     if written < FEWEST_ELEMENTS_PER_LAYER * len(layers):
         return "on so small a volume only torch.compile gains by fusing"
-    if any(isinstance(layer, nn.TransformerEncoder) for layer in layers):
-        return "nn.TransformerEncoder would leave its fast path, whose results differ"
+    if any(isinstance(layer, nn.MultiheadAttention) for layer in layers):
+        return "nn.MultiheadAttention would leave its fast path, whose results differ"
+    if in_function_mode():
+        return "a mode of __torch_function__ is watching each op"
     built = (name for name in compiled_extensions() if not name.startswith("torchops"))
     if extension := _foreign_extension(len(sys.modules)) or next(built, None):
         return f"it might call the C++ extension {extension}: use torch.compile"
@@ -103,14 +110,16 @@ def _is_convolution(layer: nn.Module) -> bool:
 
 
 def _fused(call: Callable[[], Any]) -> Any:
-    network = Network(with_gradients=False)
+    network = Network(is_closed=False)
     try:
         with _Noting(network):
             return call()
-    finally:  # a hook or an attribute may hold any of them
-        network.settle(live := network.live_placeholders())
-        for placeholder in live:
-            placeholder.become_real()
+    except KeyboardInterrupt:
+        network.has_failed = True
+        raise
+    finally:
+        if not network.has_failed:  # a hook or an attribute may hold any of them
+            network.as_stock(network.live_placeholders())
 
 
 def _call(on_network: Callable[[], None], module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -145,6 +154,7 @@ class _OutermostCall:
     def __init__(self, on_network: Callable[[], None]) -> None:
         self._on_network = on_network
 
+    @hide_from_dynamo
     def __get__(self, module: nn.Module | None, kind: type | None = None) -> Any:
         if (
             module is None

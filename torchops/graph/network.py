@@ -1,10 +1,11 @@
 """One call of a network. Layers that can be fused are only noted as they are called. They run when
 something else needs their results, and by then each knows all that will read it."""
 
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -15,22 +16,19 @@ from torchops._wiring.autograd import is_being_recorded
 from torchops._wiring.private import (
     any_autocast_enabled,
     dispatch_mode_count,
+    has_storage,
     in_dual_level,
     no_autocast,
     no_torch_function,
+    outside_transforms,
     transforms_active,
     tree_leaves,
     tree_map_only,
 )
 from torchops.graph.layers import LAYERS, is_pending
-from torchops.graph.nodes import Node, Norm
-from torchops.graph.placeholder import Placeholder
+from torchops.graph.nodes import Given, Node, Norm
+from torchops.graph.placeholder import QUESTIONS, Placeholder
 
-# What a placeholder can answer by itself.
-_QUESTIONS: set[Any] = {Tensor.size, Tensor.dim, Tensor.stride, Tensor.numel, Tensor.__len__}
-_QUESTIONS |= {Tensor.is_contiguous, Tensor.is_floating_point, Tensor.is_complex}
-_QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "layout")}
-_QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("device", "is_cpu", "is_cuda", "is_meta")}
 _KNOWN_TYPES = Placeholder, *PLAIN_TENSORS
 _REQUIRES_GRAD: Any = Tensor.requires_grad.__get__  # type: ignore[attr-defined]
 
@@ -54,52 +52,65 @@ def _is_counter(value: Any) -> bool:
 
 
 class Network:
-    def __init__(self, *, with_gradients: bool) -> None:
-        """Autograd knows nothing of a placeholder, so gradients are for code that is all in sight:
-        a hidden Function would lose them."""
-        self._with_gradients = with_gradients
+    def __init__(self, *, is_closed: bool) -> None:
+        """In a closed network every op passes through `call`. In an open one, a hidden Function
+        could lose a placeholder's gradient, and NumPy or TorchScript could write to an operand."""
+        self._is_closed = is_closed
+        self._lock = threading.RLock()
         self._pending: deque[Node] = deque()
-        self._placeholders: weakref.WeakValueDictionary[int, Placeholder] = (
-            weakref.WeakValueDictionary()
-        )
-        self._has_tracked = False  # whether a norm updates its running statistics
+        self._placeholders = weakref.WeakValueDictionary[int, Placeholder]()
         self._modes = _modes()  # of autograd, in which the nodes were noted
+        self._has_tracked = False  # whether a norm updates its running statistics
+        self.has_failed = False
 
     def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """``function(*args, **kwargs)``, where any tensor may be a placeholder."""
         if function is getattr and type(args[0]) in _KNOWN_TYPES and hasattr(Tensor, args[1]):
             function, args = getattr(Tensor, args[1]).__get__, args[:1]
-        if function in _QUESTIONS or (function == _REQUIRES_GRAD and not self._with_gradients):
+        if function in QUESTIONS or (function == _REQUIRES_GRAD and not self._is_closed):
             return function(_unwrapped(args[0]), *args[1:], **kwargs)
-        layer = LAYERS.get(function)
-        if layer and (placeholder := self._note(layer, args, kwargs)) is not None:
-            return placeholder
+        if layer := LAYERS.get(function):
+            with self._lock:
+                if (placeholder := self._note(layer, args, kwargs)) is not None:
+                    return placeholder
         if not (function is Tensor.add_ and _is_counter(args[0]) and type(args[1]) is int):
             args, kwargs = self.as_stock((args, kwargs))
         return function(*args, **kwargs)
 
     def as_stock(self, tree: Any) -> Any:
         placeholders = [leaf for leaf in tree_leaves(tree) if type(leaf) is Placeholder]
-        self.settle(placeholders)
-        return tree_map_only(Placeholder, _unwrapped, tree) if placeholders else tree
+        with self._lock:
+            self.settle(placeholders)
+            if self._is_closed:
+                return tree_map_only(Placeholder, _unwrapped, tree) if placeholders else tree
+            for placeholder in placeholders:
+                if type(placeholder) is Placeholder:  # it may come twice
+                    self._placeholders.pop(id(placeholder), None)
+                    placeholder.become_real()
+        return tree
 
     def live_placeholders(self) -> list[Placeholder]:
         return list(self._placeholders.values())
 
-    def _can_note(self) -> bool:
+    def _can_note(self, operands: Iterable[Any]) -> bool:
         if _modes() != self._modes:
-            self.settle(self.live_placeholders())
+            self.as_stock(self.live_placeholders())
             self._modes = _modes()
-        return not obstacle() and (self._with_gradients or not self._modes[0])
+        if obstacle() or self.has_failed:
+            return False
+        return self._is_closed or not (self._modes[0] or any(map(_is_numpys, operands)))
 
     def _note(self, layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Placeholder | None:
-        if not (args and layer.takes(kwargs) and self._can_note()):
+        if not (args and layer.takes(kwargs) and self._can_note((*args[1:], *kwargs.values()))):
             return None
         in_place = layer.is_in_place(args, kwargs)
         if in_place and not is_pending(args[0]):
             return None
         if not isinstance(found := layer.note(*args, **kwargs), Node):
             return found
+        for given in () if self._is_closed else found.inputs:
+            if isinstance(given, Given):
+                given.store()
         if isinstance(found, Norm):
             self._has_tracked |= found.has_effects
             found.may_run_early = not (found.measures or self._has_tracked)
@@ -113,36 +124,52 @@ class Network:
 
     def settle(self, wanted: Iterable[Placeholder]) -> None:
         """Before an op that may read the `wanted`, and write to any real tensor."""
-        nodes = {id(each): (each, each.node) for each in wanted if each.node}
-        if not (nodes or self._pending or self._placeholders):
-            return
+        with self._lock:
+            nodes = {id(each): (each, each.node) for each in wanted if each.node}
+            if self.has_failed and nodes:
+                raise RuntimeError("torchops: an earlier error left this tensor without its values")
+            if not self.has_failed and (nodes or self._pending or self._placeholders):
+                self.has_failed = True
+                with self._as_when_noted():
+                    self._make_real(list(nodes.values()))
+                self.has_failed = False
+
+    @contextmanager
+    def _as_when_noted(self) -> Iterator[None]:
         grad, inference = self._modes
-        # Without a graph, this may be inside the very mode that notes the layers.
+        # An open network may be asked inside the very mode that notes its layers.
+        unseen = nullcontext() if self._is_closed else no_torch_function()
         with (
-            nullcontext() if self._with_gradients else no_torch_function(),
+            unseen,
+            outside_transforms(),
             torch.inference_mode(inference),
             torch.set_grad_enabled(grad),
             no_autocast(),
         ):
-            for _, node in nodes.values():
-                node.is_wanted = True
-            self._run_pending()
-            for placeholder, node in nodes.values():
-                placeholder.stock = node.as_stock()
-                placeholder.stand_for(None)
-            for other in self.live_placeholders():
-                if other.node and other.node.get().is_shared:
-                    other.node.store()
+            yield
 
-    def _run_pending(self) -> None:
+    def _make_real(self, wanted: Sequence[tuple[Placeholder, Node]]) -> None:
+        for _, node in wanted:
+            node.is_wanted = True
         for node in reversed(self._pending):
             if not (node.users or node.is_held or node.has_effects):
                 node.leave()
         while self._pending:
-            node = self._pending.popleft()
-            if node.is_due:
+            if (node := self._pending.popleft()).is_due:
                 node.run()
             node.leave()
+        for placeholder, node in wanted:
+            placeholder.stock = node.as_stock()
+            placeholder.stand_for(None)
+        for other in self.live_placeholders():
+            if other.node and other.node.get().is_shared:
+                other.node.store()
+
+
+def _is_numpys(value: Any) -> bool:
+    """Whether its memory is shared with NumPy or the like."""
+    is_dense = type(value) in PLAIN_TENSORS and has_storage(value)
+    return is_dense and not value.untyped_storage().resizable()
 
 
 def _unwrapped(tensor: Any) -> Any:

@@ -1,5 +1,6 @@
 """What the program holds in place of a volume that may never be stored."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from torchops._wiring.private import (
     NO_TORCH_FUNCTION,
+    hide_from_dynamo,
     swap_tensor_data,
     tensor_without_data,
     tree_map_only,
@@ -15,6 +17,21 @@ from torchops.graph.nodes import Node, strides_of
 
 if TYPE_CHECKING:
     from torchops.graph.network import Network
+
+# What a placeholder can answer by itself.
+QUESTIONS: set[Any] = {Tensor.size, Tensor.dim, Tensor.stride, Tensor.numel, Tensor.__len__}
+QUESTIONS |= {Tensor.is_contiguous, Tensor.is_floating_point, Tensor.is_complex, Tensor.is_neg}
+QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "layout")}
+QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("device", "is_cpu", "is_cuda", "is_meta")}
+
+
+def _once_real(name: str) -> Callable[..., Any]:
+    """For a method that neither a mode in another thread nor the dispatcher would see."""
+
+    def method(self: "Placeholder", *args: Any, **kwargs: Any) -> Any:
+        return getattr(self.network.as_stock(self), name)(*args, **kwargs)
+
+    return method
 
 
 class Placeholder(Tensor):
@@ -25,6 +42,9 @@ class Placeholder(Tensor):
     stock: Tensor | None = None
 
     __torch_function__ = NO_TORCH_FUNCTION
+    as_subclass, data_ptr, numpy, tolist = map(
+        _once_real, ("as_subclass", "data_ptr", "numpy", "tolist")
+    )
 
     @staticmethod
     def of(network: "Network", node: Node) -> "Placeholder":
@@ -43,7 +63,8 @@ class Placeholder(Tensor):
         self.node = node
 
     @classmethod
-    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+    @hide_from_dynamo
+    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         """For calls that do not pass through Python, such as TorchScript's."""
 
         def real(placeholder: Placeholder) -> Tensor | None:

@@ -13,7 +13,8 @@ from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
 
 from torchops._wiring.private import run_bare_kernel
-from torchops.graph.placeholder import Placeholder
+from torchops._wiring.watchers import tensors_among
+from torchops.graph.placeholder import QUESTIONS, Placeholder
 from torchops.ops.fused import RAW_OPS, is_constant
 
 Run = Callable[..., Any]
@@ -58,6 +59,9 @@ class _Planner(TorchFunctionMode):
         result = function(*args, **(kwargs or {}))
         first = result[0] if isinstance(result, list | tuple) and result else result
         is_question = not isinstance(first, Tensor) and function is not Tensor.__setitem__
+        if is_question:  # whose answer may come from the data
+            is_getter = getattr(function, "__name__", None) == "__get__"
+            self.is_whole &= is_getter or function in QUESTIONS or not tensors_among(args)
         if is_question or type(result) is Placeholder:
             return result
         operands, named = self.references((args, kwargs or {}))

@@ -85,7 +85,7 @@ def _through_a_network(module: fx.GraphModule) -> Run:
             functions.append(_function_of(node, module))
             copies[node] = graph.call_method("call", (network, function, *args), kwargs)
     run = fx.GraphModule(module, graph).forward
-    return lambda *args: run(Network(with_gradients=True), functions, *args)
+    return lambda *args: run(Network(is_closed=True), functions, *args)
 
 
 def _has_fixed_steps(node: fx.Node) -> bool:

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from torchops._operands import memory_format
 from torchops._wiring.private import bare_apply
@@ -65,8 +64,12 @@ class _Step(torch.autograd.Function):
         return result
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "torchops: a fused network has no second derivative, so its backward pass cannot "
+                "have create_graph=True. Use torchops.accelerate in place of torch.compile"
+            )
         wanted = ctx.needs_input_grad[1:]
         found = ctx.pull_back(grad, wanted, *ctx.saved_tensors)
         return None, *(each if want else None for each, want in zip(found, wanted, strict=True))

@@ -11,7 +11,7 @@ from torchops._operands import is_channels_last
 from torchops._wiring.autograd import wire
 from torchops._wiring.elsewhere import run_on_cuda
 from torchops._wiring.function import NativeFunction
-from torchops._wiring.private import run_kernel
+from torchops._wiring.private import TRANSFORMS_KEY, run_kernel
 from torchops.reference import volume_norm as reference
 
 
@@ -59,7 +59,8 @@ _library.define(
     "_fusable_norm(Tensor input, SymInt groups, Tensor? weight, Tensor? bias, float eps, "
     "bool across_batch) -> Tensor"
 )
-_library.impl("_fusable_norm", _in_steps, "CompositeImplicitAutograd")
+for _key in "CompositeImplicitAutograd", TRANSFORMS_KEY:
+    _library.impl("_fusable_norm", _in_steps, _key)
 
 
 def fusable_norm(
