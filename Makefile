@@ -46,7 +46,7 @@ test: build
 # of derivatives, and those of errors, adoption and wiring. It needs nvcc, but no GPU.
 DERIVATIVES := composition or transforms or gradgrad or forward_mode or test_functions or bad_input
 HAS_DERIVATIVES := import Contract|contract.compositions|_wiring|torchops import functions
-WIRING := errors accelerate accelerated takeover run explain restore shipping stock_checks keep_memory private_names released
+WIRING := errors accelerate accelerated takeover run fusion random_networks explain restore shipping stock_checks keep_memory private_names released
 NEWEST_PYTEST := .venv-cuda/bin/python -I -m pytest -q -n auto --maxprocesses 8 --dist loadscope \
 	-o pythonpath=tests
 check-cuda: .venv-cuda/ready

@@ -16,7 +16,15 @@ from torch.utils._pytree import tree_leaves
 
 import torchops
 from benchmarks import measure, truth
-from benchmarks.measure import Call, Limits, Timing, interleave, peak_memory
+from benchmarks.measure import (
+    Call,
+    Limits,
+    Timing,
+    interleave,
+    interleave_warm,
+    peak_memory,
+    seconds_per_call,
+)
 from benchmarks.table import PEER_TIME, RATIO, TIME, WORDS, Table
 from torchops.memory import DEFAULT_LIMIT
 
@@ -34,14 +42,23 @@ class Case:
     check: Callable[[], None] | None = None  # in place of comparing the results
     memory_peer: str = ""  # in place of the fastest, if that may set its memory aside in advance
     rest: float = 0  # see `interleave`
+    warm: bool = False  # see `interleave_warm`
     grad: bool = True  # for calls too short to hold a no_grad block of their own
 
     def race(self, seconds: float, *others: Call) -> tuple[str, list[Timing]]:
         """The fastest peer's name, and the timings of ours, of that peer and of the `others`."""
         with torch.set_grad_enabled(self.grad):
-            ours, *rest = interleave([self.ours, *self.peers.values(), *others], seconds, self.rest)
-        name, peer = min(zip(self.peers, rest, strict=False), key=lambda pair: pair[1].median)
-        return name, [ours, peer, *rest[len(self.peers) :]]
+            peers = self._contenders() if self.warm else self.peers
+            timer = interleave_warm if self.warm else partial(interleave, rest=self.rest)
+            ours, *rest = timer([self.ours, *peers.values(), *others], seconds)
+        name, peer = min(zip(peers, rest, strict=False), key=lambda pair: pair[1].median)
+        return name, [ours, peer, *rest[len(peers) :]]
+
+    def _contenders(self) -> Mapping[str, Call]:
+        """The peers whose second call takes at most half as long again as the fastest's."""
+        trials = {name: (call(), seconds_per_call(call))[1] for name, call in self.peers.items()}
+        most = 1.5 * min(trials.values())
+        return {name: call for name, call in self.peers.items() if trials[name] <= most}
 
 
 def installed(module: str) -> bool:
@@ -68,7 +85,7 @@ def keeping_memory(case: Case) -> Case:
         return call()
 
     peers = {name: partial(with_limit, 0, call) for name, call in case.peers.items()}
-    return replace(case, ours=partial(with_limit, DEFAULT_LIMIT, case.ours), peers=peers)
+    return replace(case, ours=partial(with_limit, DEFAULT_LIMIT, case.ours), peers=peers, warm=True)
 
 
 def with_gradients(function: Callable[[], Any], inputs: Iterable[Tensor]) -> Call:

@@ -67,6 +67,22 @@ def interleave(calls: Sequence[Call], seconds: float, rest: float = 0) -> list[T
                 times += [seconds_per_call(call, max(1, repeats // 4)) for _ in range(16)]
             elif trial <= 5:
                 times.append(seconds_per_call(call, repeats))
+    return _timings(samples)
+
+
+def interleave_warm(calls: Sequence[Call], seconds: float) -> list[Timing]:
+    """The same for long calls, each timed right after one of its own, as in a loop. In a pause of
+    seconds kept pages go back to the system, while an engine holds on to its own."""
+    samples: list[list[float]] = [[] for _ in calls]
+    deadline = time.perf_counter() + seconds
+    while len(samples[0]) < max(least_turns - 2, 2) or time.perf_counter() < deadline:
+        for call, times in zip(calls, samples, strict=True):
+            call()
+            times.append(seconds_per_call(call))
+    return _timings(samples)
+
+
+def _timings(samples: Sequence[Sequence[float]]) -> list[Timing]:
     quartiles = (statistics.quantiles(times, method="inclusive") for times in samples)
     return [Timing(median, (high - low) / median) for low, median, high in quartiles]
 

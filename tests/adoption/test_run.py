@@ -117,7 +117,8 @@ def test_another_environment_is_left_alone(tmp_path):
         tmp_path / "other/bin/python", "-c", "import sys, torch; print('torchops' in sys.modules)"
     )
     assert done.stdout == "False\n"
-    assert f"{tmp_path}/other/bin/python, which has a torch of its own" in done.stderr
+    is_installed = (HOME / "torchops.pth").exists()  # and then nothing of ours even starts there
+    assert ("no process" if is_installed else "python, which has a torch of its own") in done.stderr
 
 
 def started(text):

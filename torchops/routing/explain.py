@@ -36,9 +36,8 @@ _HANDED_OVER = {
 _AS_FORWARD = "PyTorch ran its forward pass"
 _WORKSPACES = "saved", "statistics"
 _NAMES = {"lstm_layer": "lstm", "lstm_stack": "lstm", "lstm_layer_backward": "lstm_backward"}
-_OF_PIECES = {
-    f"fused_{op}": op for op in ("conv3d", "conv3d_weight", "max_pool3d", "avg_pool3d", "sum")
-}
+_OF_PIECES = {f"fused_{op}": op for op in ("conv3d", "conv3d_weight", "max_pool3d", "avg_pool3d")}
+_OF_PIECES["fused_sum"] = "copy"  # whose kernel says what it adds
 _NAMES |= _OF_PIECES | {
     "fused_norm_factors": "volume_norm",
     "fused_norm_backward": "volume_norm_backward",
