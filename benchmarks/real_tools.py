@@ -133,15 +133,15 @@ def nnunet_prediction(home: Path, size: Sequence[int], *options: str) -> Command
 
 
 def nnunet_training(home: Path) -> Command:
-    """An epoch of 250 steps and its validation, with three stages on small patches."""
-    name, scan = "Dataset001_Phantom", _phantom((32, 32, 32))
+    """An epoch of 25 steps and its validation, with three stages on small patches."""
+    name, scan = "Dataset001_Phantom", _phantom((48, 48, 48))
     for case in "ab":
         _write_volume(home / "raw" / name / "imagesTr" / f"{case}_0000.nii.gz", scan, (1.5,) * 3)
         _write_volume(home / "raw" / name / "labelsTr" / f"{case}.nii.gz", scan > 300, (1.5,) * 3)
     for folder in "raw", "prepared":
         _write_json(home / folder / name / "dataset.json", _dataset(2))
     _write_json(home / "prepared" / name / "dataset_fingerprint.json", {})
-    _write_json(home / "prepared" / name / "nnUNetPlans.json", _plans(name, 24, 3))
+    _write_json(home / "prepared" / name / "nnUNetPlans.json", _plans(name, 32, 3))
     folders = {
         "nnUNet_raw": f"{home}/raw",
         "nnUNet_preprocessed": f"{home}/prepared",
@@ -149,12 +149,15 @@ def nnunet_training(home: Path) -> Command:
     }
     prepare = "nnUNetv2_preprocess", "-d", "1", "-c", "3d_fullres", "-np", "1"
     subprocess.run(prepare, env={**os.environ, **folders}, check=True, capture_output=True)
-    options = "-tr", "nnUNetTrainer_1epoch", "-device", "cpu"
-    return Command(
-        ["nnUNetv2_train", 1, "3d_fullres", "all", *options],
-        "",
-        {**folders, "nnUNet_n_proc_DA": "0"},
-    )
+    program = """if True:
+        import torch
+        from nnunetv2.run.run_training import get_trainer_from_args
+        trainer = get_trainer_from_args("1", "3d_fullres", "all", device=torch.device("cpu"))
+        trainer.num_epochs, trainer.num_iterations_per_epoch = 1, 25
+        trainer.num_val_iterations_per_epoch = 5
+        trainer.run_training()
+    """
+    return Command([sys.executable, "-c", program], "", {**folders, "nnUNet_n_proc_DA": "0"})
 
 
 def _head(home: Path) -> Path:
@@ -168,17 +171,13 @@ def synthstrip(home: Path) -> Command:
 
 
 def deepbet(home: Path) -> Command:
-    """On the head that comes with nibabel."""
-    from nibabel.testing import data_path
+    """On the head that comes with nibabel, enlarged to a usual scan's size."""
+    import nibabel
+    from scipy.ndimage import zoom
 
-    files = (
-        "-i",
-        data_path / "anatomical.nii",
-        "-o",
-        "{out}/brain.nii.gz",
-        "-m",
-        "{out}/mask.nii.gz",
-    )
+    small: Any = nibabel.load(Path(nibabel.__file__).parent / "tests/data/anatomical.nii")
+    head = _write_volume(home / "head.nii.gz", zoom(small.get_fdata(), 5, order=1), (1, 1, 1))
+    files = "-i", head, "-o", "{out}/brain.nii.gz", "-m", "{out}/mask.nii.gz"
     return Command(["deepbet-cli", *files], "mask.nii.gz")
 
 
@@ -228,13 +227,13 @@ def monai_bundle(home: Path) -> Command:
 
 
 def wav2vec2(_: Path) -> Command:
-    """Five steps of Hugging Face's fine-tuning for CTC, on two clips of 4 s."""
+    """Three steps of Hugging Face's fine-tuning for CTC, on two clips of 4 s."""
     program = """if True:
         import torch, transformers
         model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h").train()
         model.freeze_feature_encoder()
         optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
-        for _ in range(5):
+        for _ in range(3):
             model(torch.randn(2, 64000), labels=torch.randint(4, 32, (2, 40))).loss.backward()
             optimizer.step(), optimizer.zero_grad()
     """
