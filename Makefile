@@ -12,7 +12,8 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: build demo test test-huge sanitize lint format docs bench figures bench-peers \
 	bench-networks bench-commands bench-text gpu-verdict clean check-cuda check-installs check-torch-versions \
-	check-clang check-clang-syntax check-aarch64 check-old-cpus
+	check-clang check-clang-syntax check-aarch64 check-old-cpus wheels check-wheels \
+	check-windows check-macos check-foreign-syntax
 
 .venv/ready: requirements-dev.txt
 	$(PYTHON) -m venv .venv
@@ -34,7 +35,12 @@ export PATH := $(BIN):$(PATH)
 	touch $@
 
 build: $(READY)
-	TORCHOPS_WERROR=1 $(BIN)/python3 setup.py --quiet build_ext --inplace
+	@TORCHOPS_WERROR=1 $(BIN)/python3 -m building.progress \
+		$(BIN)/python3 setup.py --quiet build_ext --inplace
+
+# For every platform and Python, into dist/. ARGS="--platforms windows --pythons 3.12" builds fewer.
+wheels: $(READY)
+	$(BIN)/python3 -m building.wheels $(ARGS)
 
 demo: build
 	$(BIN)/python3 -m examples.handwriting
@@ -69,17 +75,29 @@ check-clang-syntax: $(READY)
 		-DTORCHOPS_TARGET=avx2 -DTORCH_EXTENSION_NAME=_C \
 		$$($(BIN)/python3 -c '$(SYSTEM_HEADERS)')
 
-# The next five stay outside CI: they take minutes each, or gigabytes. See docs/install.md.
-CHECK_INSTALLS = $(BIN)/python3 tests/installs/check.py $(ARGS)
+check-foreign-syntax: $(READY)
+	$(BIN)/python3 -m building.wheels.syntax
+
+# The next ones stay outside CI: they take minutes each, or gigabytes. See docs/install.md.
+CHECK_INSTALLS = PYTHONPATH=$(CURDIR) $(BIN)/python3 tests/installs/check.py $(ARGS)
 
 check-installs: $(READY)
-	$(CHECK_INSTALLS) folder git sdist wheel no-isolation
+	$(CHECK_INSTALLS) folder git sdist wheel no-isolation borrowed-torch
 
 check-torch-versions: $(READY)
 	$(CHECK_INSTALLS) torch-2.10 torch-2.13 torch-newest
 
 check-clang: $(READY)
 	$(CHECK_INSTALLS) clang
+
+check-wheels: $(READY)
+	$(CHECK_INSTALLS) oldest newest
+
+check-windows: $(READY)
+	$(CHECK_INSTALLS) windows
+
+check-macos: $(READY)
+	$(CHECK_INSTALLS) macos
 
 check-aarch64: $(READY)
 	$(CHECK_INSTALLS) aarch64
@@ -92,7 +110,7 @@ test-huge: build
 
 # Builds and tests a copy of the tree, so the normal build stays as it is. Needs GCC on Linux.
 # It leaves out the handwriting example and the verdict, which would take longer than all the rest.
-SANITIZED_TREE := LICENSE README.md benchmarks csrc docs examples pyproject.toml setup.py tests torchops \
+SANITIZED_TREE := LICENSE README.md benchmarks building csrc docs examples pyproject.toml setup.py tests torchops \
 	torchops_launch
 sanitize: export CXX := $(CURDIR)/tests/sanitizers/g++
 sanitize: $(READY)

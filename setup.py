@@ -1,7 +1,4 @@
-"""Builds torchops._C and, beside a CUDA build of torch, torchops._cuda.
-
-Sources are found by pattern, so a new op needs no edit here.
-"""
+"""Builds torchops._C and, beside a CUDA build of torch, torchops._cuda."""
 
 import os
 import re
@@ -16,51 +13,19 @@ from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 from torch.utils import cpp_extension
 
+from building import compiler, recipe
+
 if torch.__version__ < "2.10.0.dev":  # compared as versions, not as strings
     sys.exit(f"torchops needs torch 2.10 or later, and found {torch.__version__}")
-if sys.platform == "win32":
-    sys.exit("torchops needs GCC or Clang, for their vector types. On Windows, use WSL.")
 
-
-def find(*patterns: str) -> list[str]:
-    return sorted({str(path) for pattern in patterns for path in Path("csrc").rglob(pattern)})
-
-
-KERNELS = find("*_cpu.cpp")
-CUDA_SOURCES = find("*.cu", "cuda/*.cpp")
-FRONT_ENDS = [source for source in find("*.cpp") if source not in KERNELS + CUDA_SOURCES]
-
-# Narrowest first. The linker keeps the first copy of an inline function that several objects
-# share (std::vector's, say), so in this order no caller gets a copy that its CPU cannot run.
-TARGETS: dict[str, list[str]] = {"baseline": []}
-if sysconfig.get_platform().endswith("x86_64"):  # the platform built for, when cross-compiling too
-    TARGETS["avx2"] = ["-mavx2", "-mfma", "-mf16c"]
-    TARGETS["avx512"] = [*TARGETS["avx2"], "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
-
-WERROR = os.environ.get("TORCHOPS_WERROR") == "1"
-INCLUDE = [str(Path("csrc").resolve())]
+IS_X86 = sysconfig.get_platform().endswith("x86_64")
+INCLUDE = [str(recipe.INCLUDE)]
 LINK_FLAGS = ["-Wl,--as-needed"] if sys.platform == "linux" else []
-FLAGS = [
-    "-std=c++20",
-    "-O3",
-    "-g0",
-    "-fno-wrapv",  # Python's own flags ask for wrapping, which hinders loop optimisation
-    "-ffp-contract=off",  # kernels spell out each FMA, so inlining cannot change a result
-    "-fvisibility=hidden",
-    "-Wall",
-    "-Wextra",
-    "-DTORCH_TARGET_VERSION=0x020a000000000000",  # the stable ABI of torch 2.10
-    *(f"-isystem{path}" for path in cpp_extension.include_paths()),
-    *(["-Werror"] if WERROR else []),
-]
-NVCC_FLAGS = [
-    "-std=c++20",
-    "-O3",
-    "--expt-relaxed-constexpr",
-    "-Xcompiler=-fvisibility=hidden",
-    "-Xptxas=-warn-spills",
-    *(["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"] if WERROR else []),
-]
+FLAGS = [*recipe.FLAGS, *(f"-isystem{path}" for path in cpp_extension.include_paths())]
+NVCC_FLAGS = list(recipe.NVCC_FLAGS)
+if os.environ.get("TORCHOPS_WERROR") == "1":
+    FLAGS.append("-Werror")
+    NVCC_FLAGS += ["-Werror=all-warnings", "-Xcompiler=-Wall,-Wextra,-Werror"]
 
 
 def cuda_toolkit() -> str | None:
@@ -105,13 +70,14 @@ def cuda_extensions() -> list[Extension]:
     options = {"include_dirs": list(INCLUDE), "extra_link_args": list(LINK_FLAGS)}
     return [
         cpp_extension.CUDAExtension(
-            "torchops._cuda", CUDA_SOURCES, extra_compile_args=flags, **options
+            "torchops._cuda", recipe.CUDA_SOURCES, extra_compile_args=flags, **options
         )
     ]
 
 
 class Build(cpp_extension.BuildExtension):
     def run(self) -> None:
+        compiler.require()
         super().run()
         if self.inplace:  # so that torch.compile finds our entry point in a built clone
             self.run_command("egg_info")
@@ -125,18 +91,18 @@ class Build(cpp_extension.BuildExtension):
         """Compiles every *_cpu.cpp once per instruction set, each into its own namespace."""
         return [
             compiled
-            for target, flags in TARGETS.items()
+            for target, flags in recipe.instruction_sets(IS_X86).items()
             for compiled in self.compiler.compile(
-                KERNELS,
+                recipe.KERNELS,
                 output_dir=os.path.join(self.build_temp, target),
                 include_dirs=INCLUDE,
-                extra_postargs=[*FLAGS, *flags, f"-DTORCHOPS_TARGET={target}"],
+                extra_postargs=[*FLAGS, *flags],
             )
         ]
 
     def shared_checks(self) -> str:
         """The front ends as an archive, from which the other libraries take only what they call."""
-        objects = self.compiler.object_filenames(FRONT_ENDS, output_dir=self.build_temp)
+        objects = self.compiler.object_filenames(recipe.FRONT_ENDS, output_dir=self.build_temp)
         archive = Path(self.compiler.library_filename("shared", output_dir=self.build_temp))
         archive.unlink(missing_ok=True)
         self.compiler.create_static_lib(objects, "shared", output_dir=self.build_temp)
@@ -153,7 +119,7 @@ class BuildPython(build_py):
 
 cpu_extension = cpp_extension.CppExtension(
     "torchops._C",
-    FRONT_ENDS,
+    recipe.FRONT_ENDS + recipe.BINDINGS,
     include_dirs=list(INCLUDE),
     extra_compile_args=list(FLAGS),
     extra_link_args=list(LINK_FLAGS),

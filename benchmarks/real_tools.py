@@ -110,7 +110,7 @@ def _dataset(classes: int) -> dict[str, Any]:
 def _write_nnunet(folder: Path) -> None:
     _write_json(folder / "plans.json", _plans("Dataset001_Phantom", 128, 6))
     _write_json(folder / "dataset.json", _dataset(CLASSES))
-    checkpoint = {
+    checkpoint: dict[str, Any] = {
         "network_weights": network("PlainConvUNet").state_dict(),
         "trainer_name": "nnUNetTrainer",
     }

@@ -21,7 +21,7 @@ try:
 except ImportError as error:
     raise ImportError(
         f"torchops could not load its native library beside torch {torch.__version__}: {error}\n"
-        "Rebuild it from the source folder with\n"
+        "Install the wheel for this Python and system, or rebuild it from the source folder with\n"
         f"    {_REBUILD}\n"
         "or, to import it from inside that folder, with `make build`."
     ) from error

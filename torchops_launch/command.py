@@ -10,7 +10,12 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import NoReturn
 
-from torchops_launch import ledger, process
+from torchops_launch import ledger
+
+if sys.platform == "win32":
+    from torchops_launch import windows as process
+else:
+    from torchops_launch import posix as process
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 

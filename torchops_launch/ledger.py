@@ -29,12 +29,12 @@ class Ledger(NamedTuple):
         back; and it may outlive the folder."""
         with suppress(OSError):
             file = os.open(os.path.join(self.folder, name), os.O_WRONLY | os.O_CREAT)
-            os.write(file, text.encode())
+            os.write(file, os.fsencode(text))
             os.close(file)
 
     def read(self, name: str) -> str | None:
-        with suppress(FileNotFoundError), open(os.path.join(self.folder, name)) as file:
-            return file.read()
+        with suppress(FileNotFoundError), open(os.path.join(self.folder, name), "rb") as file:
+            return os.fsdecode(file.read())
         return None
 
     def write_row(self, name: str, kind: Any, count: int, seconds: float) -> None:

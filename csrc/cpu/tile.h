@@ -20,6 +20,24 @@ struct MatrixView {
   MatrixView transposed() const { return {data, column_stride, row_stride}; }
 };
 
+// sum += a * b, now and in the sum's own register. Clang would start a step with all its loads,
+// move sums into operands' registers, and spill some to make room.
+template <Vector V>
+TORCHOPS_INLINE void add_in_turn(V& sum, V a, V b) {
+#if defined(__clang__) && defined(__FMA__)
+  if constexpr (kIsFloat<V>) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  } else {
+    asm volatile("vfmadd231pd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+  }
+#else
+  sum = fma(a, b, sum);
+#endif
+#if defined(__clang__) && defined(__aarch64__)
+  asm volatile("" : "+w"(sum));
+#endif
+}
+
 template <class T, int Rows, int Vectors>
 struct Tile {
   Vec<T> sums[Rows][Vectors] = {};
@@ -35,7 +53,7 @@ struct Tile {
       for (int j = 0; j < Vectors; ++j) {
         const Vec<T> right = in_register(load(b + j * kLanes<T>));
 #pragma GCC unroll 32
-        for (int i = 0; i < Rows; ++i) sums[i][j] = fma(column[i], right, sums[i][j]);
+        for (int i = 0; i < Rows; ++i) add_in_turn(sums[i][j], column[i], right);
       }
     } else {
       Vec<T> row[Vectors];
@@ -45,7 +63,7 @@ struct Tile {
       for (int i = 0; i < Rows; ++i) {
         const Vec<T> left = broadcast(a[i * a_stride]);
 #pragma GCC unroll 32
-        for (int j = 0; j < Vectors; ++j) sums[i][j] = fma(left, row[j], sums[i][j]);
+        for (int j = 0; j < Vectors; ++j) add_in_turn(sums[i][j], left, row[j]);
       }
     }
   }

@@ -138,6 +138,8 @@ TORCHOPS_INLINE Vec<Compute<S>> widen(Stored<S> stored) {
     return _mm512_cvtph_ps((__m256i)stored);
 #elif defined(__AVX2__)
     return _mm256_cvtph_ps((__m128i)stored);
+#elif defined(__aarch64__)
+    return vcvt_f32_f16((float16x4_t)stored);
 #else
     Vec<float> wide{};
     for (int lane = 0; lane < kLanes<float>; ++lane) {
@@ -161,6 +163,8 @@ TORCHOPS_INLINE Stored<S> narrow(Vec<Compute<S>> wide) {
     return (Stored<S>)_mm512_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT);
 #elif defined(__AVX2__)
     return (Stored<S>)_mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(__aarch64__)
+    return (Stored<S>)vcvt_f16_f32(wide);
 #else
     Stored<S> stored{};
     for (int lane = 0; lane < kLanes<float>; ++lane) stored[lane] = Half(wide[lane]).bits;

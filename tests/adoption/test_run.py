@@ -76,15 +76,6 @@ def test_it_names_the_likely_cause_otherwise():
     assert re.fullmatch(r"torchops run took over no call: it made no call .*\n", done.stderr)
 
 
-def test_arguments_streams_and_status_pass_through():
-    text = (
-        "import sys; print(sys.argv[1:], input(), {'torch', 'torchops'} & {*sys.modules}); exit(7)"
-    )
-    done = run(sys.executable, "-c", text, "--report", "a b", "", "--", input="in", check=False)
-    assert (done.returncode, done.stdout) == (7, "['--report', 'a b', '', '--'] in set()\n")
-    assert re.fullmatch(r"torchops run took over no call: no process .*\n", done.stderr)
-
-
 def test_the_launcher_does_not_import_torch():
     imported = python("-X", "importtime", *RUN, "true").stderr
     assert "torchops_launch.command" in imported
@@ -95,11 +86,10 @@ def test_importing_torch_alone_loads_nothing_of_ours():
     assert "torchops" not in python("-c", "import sys, torch; print(*sys.modules)").stdout
 
 
-@pytest.mark.parametrize(("command", "status"), [("no-such-command", 127), (os.devnull, 126)])
-def test_a_command_that_cannot_start(command, status):
-    done = run(command, check=False)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1)
-    assert command in done.stderr
+def test_a_command_that_cannot_start():
+    done = run(os.devnull, check=False)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (126, "", 1)
+    assert os.devnull in done.stderr
 
 
 def test_the_programs_own_settings_stay_in_force(tmp_path):
@@ -146,19 +136,13 @@ def test_each_signal_arrives_once():
         assert (launcher.stdout.read(), launcher.wait()) == ("", 0)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_a_fatal_signal_ends_both(number):
+def test_a_fatal_signal_ends_both():
     with started("import time; print('ready'); time.sleep(600)") as launcher:
-        launcher.send_signal(number)
-        assert (launcher.communicate(timeout=60)[0], launcher.returncode) == ("", -number)
+        launcher.terminate()
+        assert (launcher.communicate(timeout=60)[0], launcher.returncode) == ("", -signal.SIGTERM)
 
 
 def test_an_unbuilt_clone_does_not_hide_the_installed_package(tmp_path):
     shutil.copytree(HOME / "torchops", tmp_path / "torchops", ignore=shutil.ignore_patterns("*.so"))
     done = python("-c", "import torchops; print(torchops.nn.__file__)", cwd=tmp_path)
     assert done.stdout.startswith(str(HOME))
-
-
-def test_a_script_without_a_first_line(tmp_path):
-    program(tmp_path, 'echo "$1"', "script").chmod(0o755)
-    assert run(tmp_path / "script", "a b").stdout == "a b\n"

@@ -26,7 +26,7 @@ BUILD = ROOT / "build" / "emulator"
 ORDERS = ("ascending", "descending", "shuffled")
 
 # A build with real CUDA kernels has taken their place in the dispatcher.
-AVAILABLE = not torchops.build_info()["cuda"]
+AVAILABLE = sys.platform == "linux" and not torchops.build_info()["cuda"]
 
 
 class Settings(ctypes.Structure):

@@ -2,10 +2,6 @@
 
 import argparse
 import os
-import shlex
-import shutil
-import subprocess
-import sys
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -13,9 +9,13 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).resolve().parents[2]
-PYTHON = Path(sys.executable)
-SELF_CHECK = ("-m", "torchops")
+import linux
+import macos
+import windows
+from building.recipe import ROOT
+from building.wheels.downloads import OLDEST_TORCH
+from building.wheels.platforms import PYTHONS
+from shell import PYTHON, SELF_CHECK, copy_of_source, copy_of_tests, empty_folder, require, run
 
 # What differs between compilers is the kernels; between torch releases, the wiring into PyTorch.
 KERNEL_TESTS = "test_cpu_layer or test_values_and_gradients or test_same_bits_at_any or bad_input"
@@ -34,36 +34,12 @@ TORCHES = {
 OLD_CPUS = {"Nehalem": "baseline", "Haswell": "avx2"}
 
 
-def run(*command: str | Path, cwd: Path, capture: bool = False, **environment: Any) -> str:
-    words = list(map(str, command))
-    print("$", shlex.join(words), flush=True)
-    output = subprocess.PIPE if capture else None
-    done = subprocess.run(words, cwd=cwd, env=os.environ | environment, stdout=output, text=True)
-    print(done.stdout or "", end="")
-    if done.returncode:
-        sys.exit(f"FAILED with status {done.returncode}: {shlex.join(words)}")
-    return done.stdout
-
-
 class Checks:
     def __init__(self, work: Path) -> None:
         self.work = work
 
-    def empty_folder(self, name: str) -> Path:
-        folder = self.work / name
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        return folder
-
     def source(self, name: str) -> Path:
-        """The working tree, without what git ignores: no earlier build can help."""
-        folder = self.empty_folder(f"source-{name}")
-        listing = ["git", "ls-files", "--cached", "--others", "--exclude-standard"]
-        for file in subprocess.check_output(listing, cwd=ROOT, text=True).splitlines():
-            if (ROOT / file).is_file():
-                (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(ROOT / file, folder / file)
-        return folder
+        return copy_of_source(self.work / f"source-{name}")
 
     @cached_property
     def sdist(self) -> Path:
@@ -74,7 +50,7 @@ class Checks:
 
     @cached_property
     def wheel(self) -> Path:
-        folder = self.empty_folder("wheel")
+        folder = empty_folder(self.work / "wheel")
         build = ("wheel", "--quiet", "--no-deps", "--no-build-isolation", self.sdist)
         run(PYTHON, "-m", "pip", *build, cwd=folder)
         wheel = next(folder.glob("*.whl"))
@@ -82,8 +58,8 @@ class Checks:
             packed = set(archive.namelist())
         source = self.sdist.parents[1]
         files = [path.relative_to(source) for path in source.glob("torchops/**/*.*")]
-        if missing := {str(file) for file in files if file.suffix != ".pyc"} - packed:
-            sys.exit(f"FAILED: the wheel lacks {sorted(missing)}")
+        missing = {str(file) for file in files if file.suffix != ".pyc"} - packed
+        require(not missing, f"the wheel lacks {sorted(missing)}")
         return wheel
 
     def pip_install(self, python: Path, *what: str | Path) -> None:
@@ -113,11 +89,10 @@ class Checks:
         run(python, "-m", "pytest", "-q", "--tb=short", "-k", selection, cwd=source)
 
     def on_torch(self, name: str, requirement: str) -> None:
-        """The same wheel each time. Without its own package, the source tests the installed one."""
-        python, source = self.venv(name), self.source("tests")
-        shutil.rmtree(source / "torchops")
+        """The same wheel each time."""
+        python, source = self.venv(name), copy_of_tests(self.work / "tests")
         requirements = (ROOT / "requirements-dev.txt").read_text().splitlines()
-        unpinned = [line for line in requirements if line and "==" not in line]
+        unpinned = [line.split()[0] for line in requirements if line and "==" not in line]
         self.pip_install(python, requirement, *unpinned)
         self.pip_install(python, "--force-reinstall", "--no-deps", self.wheel)
         run(python, "-I", *SELF_CHECK, cwd=self.work)
@@ -134,32 +109,11 @@ class Checks:
         run(PYTHON, *SELF_CHECK, cwd=source)
         self.pytest(PYTHON, source, KERNEL_TESTS)
 
-    def aarch64(self) -> None:
-        """Links against the last torch whose Arm wheel needs no CUDA libraries."""
-        site = self.empty_folder("aarch64")
-        foreign = ("--platform", "manylinux_2_28_aarch64", "--only-binary=:all:", "--no-deps")
-        packages = ("torch==2.10.0", "typing_extensions", "sympy", "mpmath<1.4")
-        self.pip_install(PYTHON, *foreign, "--target", site, *packages)
-        source = self.built(
-            "aarch64",
-            CC="aarch64-linux-gnu-gcc",
-            CXX="aarch64-linux-gnu-g++",
-            LDFLAGS=f"-L{site}/torch/lib",
-            _PYTHON_HOST_PLATFORM="linux-aarch64",
-            SETUPTOOLS_EXT_SUFFIX=".so",
-        )
-        if python := os.environ.get("AARCH64_PYTHON"):
-            emulator = ("qemu-aarch64", "-cpu", "neoverse-n1", "-L", "/usr/aarch64-linux-gnu")
-            run(*emulator, python, *SELF_CHECK, cwd=source, PYTHONPATH=str(site))
-        else:
-            print("Compiled and linked. To run it too, set AARCH64_PYTHON.")
-
     def old_cpus(self) -> None:
         """The emulator stops at any instruction that its CPU lacks."""
         for model, isa in OLD_CPUS.items():
             report = run("qemu-x86_64", "-cpu", model, PYTHON, *SELF_CHECK, cwd=ROOT, capture=True)
-            if f"CPU: {isa} of {isa}" not in report:
-                sys.exit(f"FAILED: {model} should have {isa} as its best instruction set")
+            require(f"CPU: {isa} of {isa}" in report, f"{model} should have {isa} at best")
 
 
 CHECKS: dict[str, Callable[[Checks], None]] = {
@@ -172,7 +126,14 @@ CHECKS: dict[str, Callable[[Checks], None]] = {
     ),
     **{name: partial(Checks.on_torch, name=name, requirement=pin) for name, pin in TORCHES.items()},
     "clang": Checks.clang,
-    "aarch64": Checks.aarch64,
+    "borrowed-torch": lambda checks: checks.install(["torch==2.13.0"], [checks.source("folder")]),
+    "oldest": lambda checks: linux.check_beside(checks.work, PYTHONS[0], f"torch=={OLDEST_TORCH}"),
+    "newest": lambda checks: linux.check_beside(
+        checks.work, PYTHONS[-1], f"torch=={macos.NEWEST_TORCH}"
+    ),
+    "aarch64": lambda checks: linux.check_on_arm(checks.work),
+    "windows": lambda checks: windows.check(checks.work),
+    "macos": lambda checks: macos.check(checks.work),
     "old-cpus": Checks.old_cpus,
 }
 
@@ -182,6 +143,7 @@ def main() -> None:
     parser.add_argument("names", nargs="+", choices=CHECKS)
     parser.add_argument("--keep", type=Path, help="work in this folder, and reuse its torches")
     arguments = parser.parse_args()
+    os.environ.pop("PYTHONPATH", None)  # or the checkout would pass for an installed package
     with tempfile.TemporaryDirectory(prefix="torchops-") as temporary:
         work = (arguments.keep or Path(temporary)).resolve() / "torchops-installs"
         work.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """native_op's compiler: its errors, its cache, and processes that race or die."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -53,6 +54,16 @@ def test_compile_errors_point_at_the_python_line(cache):
     assert "\n    y(2) = x(x(0));" in str(caught.value)
     assert "-std=" not in str(caught.value)
     assert not list(cache.iterdir())
+
+
+@pytest.mark.parametrize(("missing", "advice"), [("c++", "Install the package"), ("ninja", "pip")])
+def test_a_missing_tool_is_named(missing, advice, tmp_path, monkeypatch):
+    for tool in {"c++", "ninja"} - {missing}:
+        (tmp_path / tool).symlink_to(shutil.which(tool))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CXX", raising=False)
+    with pytest.raises(RuntimeError, match=f"^torchops.unary needs .*{advice}"):
+        unary("y(0) = x(0);")(torch.ones(1))
 
 
 def test_run_time_errors_become_exceptions():

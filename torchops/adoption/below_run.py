@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 import threading
 from contextlib import ExitStack
 from functools import partial
@@ -24,8 +25,9 @@ class _SharedReport(Report):
         super().__init__()
         self._book = book
         self._names: dict[tuple[int, Kind], str] = {}
-        os.register_at_fork(after_in_child=self._totals.clear)
-        os.register_at_fork(after_in_child=self._names.clear)
+        if sys.platform != "win32":
+            os.register_at_fork(after_in_child=self._totals.clear)
+            os.register_at_fork(after_in_child=self._names.clear)
 
     def _add(self, kind: Kind, seconds: float) -> None:
         super()._add(kind, seconds)

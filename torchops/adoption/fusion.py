@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache, partial
 from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -62,6 +63,8 @@ class _Noting(TorchFunctionMode):
 @cache
 def _takes_tensors(library: str) -> bool:
     with suppress(OSError):
+        if sys.platform == "win32":  # where a library lists only its own symbols
+            return b"torch_python.dll" in Path(library).read_bytes()
         return hasattr(ctypes.CDLL(library, os.RTLD_NOLOAD), PYTHON_TENSOR_SYMBOL)
     return False
 

@@ -82,6 +82,8 @@ class Program:
             alias = f"using real = {'double' if real == torch.float64 else 'float'};\n"
             try:
                 self._libraries[real] = _native_build.load(alias + self._source)
+            except _native_build.MissingToolError as lack:
+                raise RuntimeError(f"torchops.{self.op} needs {lack}") from None
             except RuntimeError as error:
                 log = self._in_users_terms(_BUILD_NOISE.sub("", str(error)) or str(error))
                 raise RuntimeError(
@@ -122,7 +124,7 @@ def _source_of(which: Pass) -> str:
     return f"""
 #line 1 "<declarations>"
 static void {which.name}_body({", ".join(parameters)});
-extern "C" [[gnu::visibility("default")]]
+TORCHOPS_EXPORT
 int torchops_{which.name}(void* const* data, const int64_t* sizes, char* message) {{
   return torchops::guarded(message, [&] {{ {which.name}_body({", ".join(arguments)}); }});
 }}

@@ -14,6 +14,12 @@
 #include <utility>
 #include <vector>
 
+#if defined(_WIN32)
+#define TORCHOPS_EXPORT extern "C" __declspec(dllexport)
+#else
+#define TORCHOPS_EXPORT extern "C" [[gnu::visibility("default")]]
+#endif
+
 namespace torchops {
 
 inline constexpr int kMessageSize = 1024;

@@ -22,7 +22,7 @@ class Columns {
         words_(ceil_div(reference.size(), 64)),
         block_(std::max<int64_t>(64, std::sqrt(hypothesis.size()))),
         starts_(words_),
-        columns_((std::min(block_, std::ssize(hypothesis)) + 1) * words_),
+        columns_((std::min<int64_t>(block_, std::ssize(hypothesis)) + 1) * words_),
         matches_(words_),
         first_row_of_(*std::ranges::max_element(reference) + 1, -1),
         next_row_(reference.size()) {
@@ -46,7 +46,7 @@ class Columns {
     first_ = first;
     Bits* column = columns_.data();
     std::copy_n(&starts_[first / block_ * words_], words_, column);
-    for (int64_t j = first; j < std::min(first + block_, std::ssize(hypothesis_)); ++j) {
+    for (int64_t j = first; j < std::min<int64_t>(first + block_, std::ssize(hypothesis_)); ++j) {
       const size_t token = hypothesis_[j];
       int64_t i = token < first_row_of_.size() ? first_row_of_[token] : -1;
       for (; i >= 0; i = next_row_[i]) matches_[i / 64] |= uint64_t{1} << i % 64;

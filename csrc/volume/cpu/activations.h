@@ -30,7 +30,7 @@ TORCHOPS_INLINE Group<V, N> activate(const Group<V, N>& x, V leak) {
   using enum Activation;
   if constexpr (Kind == kGelu)
     return each([](V x, V phi) { return x * phi; }, x, gelu_factor<false>(x));
-  const auto one = [leak](V x) __attribute__((always_inline)) {
+  const auto one = [=](V x) __attribute__((always_inline)) {
     if constexpr (Kind == kRelu) return max(V{}, x);
     if constexpr (Kind == kLeaky) return x < 0 ? x * leak : x;
     if constexpr (Kind == kSilu) return x * sigmoid(x);
@@ -46,7 +46,7 @@ TORCHOPS_INLINE Group<V, N> pull_back(const Group<V, N>& grad, const Group<V, N>
   using enum Activation;
   if constexpr (Kind == kGelu)
     return each([](V g, V slope) { return g * slope; }, grad, gelu_factor<true>(x));
-  const auto one = [leak](V g, V x) __attribute__((always_inline)) {
+  const auto one = [=](V g, V x) __attribute__((always_inline)) {
     if constexpr (Kind == kRelu) return x <= 0 ? V{} : g;
     if constexpr (Kind == kLeaky) return x > 0 ? g : g * leak;
     if constexpr (Kind == kElu) return x <= 0 ? g * leak * exp(x) : g;

@@ -10,7 +10,8 @@ namespace {
 
 // As many rows as the registers hold: a vector for each sum, and an address for each row.
 constexpr int tallest_tile(Lanes lanes, int columns) {
-  const int spare = columns + (kVectorBytes == 16 ? 2 : 1);
+  const int spare =
+      columns + (kVectorBytes == 16 && kVectorRegisters == 16 ? 2 : 1);  // SSE2 has no FMA
   const int rows = std::min(kVectorRegisters - spare, 24) / columns;
   return std::min(rows, lanes == Lanes::kTargets ? 12 : 9);
 }
@@ -32,9 +33,12 @@ void multiply_tiles(const Product<T>& product, int64_t first, int64_t tiles) {
 #pragma GCC unroll 4
       for (int j = 0; j < Columns; ++j) right[j] = load(b + j * b_column);
       b += b_step;
+      const int64_t offset = *step;
+      Vec<T> left{};
       tile.for_each([&](int i, int j, Vec<T>& sum) __attribute__((always_inline)) {
-        const T* left = rows[i] + *step;
-        sum = fma(Kind == Lanes::kTargets ? broadcast(*left) : load(left), right[j], sum);
+        if (j == 0)
+          left = Kind == Lanes::kTargets ? broadcast(rows[i][offset]) : load(rows[i] + offset);
+        add_in_turn(sum, left, right[j]);
       });
     }
 

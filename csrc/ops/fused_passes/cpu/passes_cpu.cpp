@@ -53,7 +53,7 @@ void pool_voxel(const T* first, const Triple& taps, const Triple& pitch, T* resu
     for_each_index(taps, [&](const Triple& tap) __attribute__((always_inline)) {
       const Vec<T> other = load(first + c + dot(tap, pitch));
       if (Averages) found += other;
-      if (!Averages) found = (other > found) | (other != other) ? other : found;
+      if (!Averages) found = ((other > found) | (other != other)) ? other : found;
     });
     store(result + c, Averages ? found / static_cast<T>(volume_of(taps)) : found);
   }

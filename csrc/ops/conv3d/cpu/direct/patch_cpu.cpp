@@ -38,7 +38,8 @@ Patches::Patches(const Conv3d& conv, int64_t source_width, int64_t target_width,
       counts_[axis] = ceil_div(size_[axis], box_[axis]);
       patch_bytes *= axes_[axis].extent;
       box_bytes *= box_[axis];
-      rows *= ceil_div(box_[axis], std::min(axes_[axis].period, std::ssize(axes_[axis].taps)));
+      rows *=
+          ceil_div(box_[axis], std::min<int64_t>(axes_[axis].period, std::ssize(axes_[axis].taps)));
     }
     const double bytes = patch_bytes + box_bytes;
     const bool too_large = bytes > (rows > kFewestRows ? kCacheBytes : kMostBytes);

@@ -24,8 +24,7 @@ TORCHOPS_INLINE void slide(Tile<T, Lines, Length>& tile, const T* const (&lines)
 #endif
 #pragma GCC unroll 8
       for (int t = 0; t < Steps; ++t) {
-        if (0 <= x - t && x - t < Length)
-          tile.sums[l][x - t] = fma(left, right[t], tile.sums[l][x - t]);
+        if (0 <= x - t && x - t < Length) add_in_turn(tile.sums[l][x - t], left, right[t]);
       }
     }
   }

@@ -1,4 +1,4 @@
-"""Runs a command as if nothing stood between it and its caller."""
+"""Runs a command on Linux or macOS as if nothing stood between it and its caller."""
 
 import ctypes
 import errno
