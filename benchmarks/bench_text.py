@@ -2,11 +2,15 @@
 
 import logging
 import math
+import re
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,7 +19,7 @@ from torch import Tensor
 from benchmarks import speech
 from benchmarks.table import RATIO, WORDS, Table
 from torchops import CTCDecoder, word_errors
-from torchops.text.language_model import NGramModel
+from torchops.text.ngrams import MARKERS, read
 
 DECIBELS = 10, 6, 3
 FRAMES_PER_SECOND = 50
@@ -30,8 +34,13 @@ def ngrams() -> Any:
     return kenlm.Model(str(speech.trigrams()), config)
 
 
+@cache
+def model_words() -> list[str]:
+    return sorted(set(read(speech.trigrams()).words) - MARKERS)
+
+
 def our_decoder(vocabulary: list[str], with_model: bool) -> CTCDecoder:
-    delimiter, model = "|" if "|" in vocabulary else " ", ngrams() if with_model else None
+    delimiter, model = "|" if "|" in vocabulary else " ", speech.trigrams() if with_model else None
     return CTCDecoder(vocabulary, word_delimiter=delimiter, language_model=model)
 
 
@@ -39,7 +48,7 @@ def pyctcdecode(vocabulary: list[str], with_model: bool) -> Callable[[Tensor], s
     from pyctcdecode import Alphabet, BeamSearchDecoderCTC, LanguageModel
 
     logging.getLogger("pyctcdecode").setLevel(logging.ERROR)
-    model = with_model and LanguageModel(ngrams(), NGramModel(ngrams()).words, alpha=0.5, beta=1.0)
+    model = with_model and LanguageModel(ngrams(), model_words(), alpha=0.5, beta=1.0)
     decoder = BeamSearchDecoderCTC(Alphabet.build_alphabet(vocabulary), model or None)
     return lambda clip: decoder.decode(clip.numpy())
 
@@ -49,7 +58,7 @@ def flashlight(letters: list[str], with_model: bool) -> Callable[[Tensor], str]:
     from torchaudio.models.decoder import ctc_decoder
 
     lexicon = speech.KEPT / "lexicon.txt"
-    words = (word for word in sorted(NGramModel(ngrams()).words) if "<" not in word)
+    words = (word for word in model_words() if "<" not in word)
     lexicon.write_text("".join(f"{word} {' '.join(word)} |\n" for word in words))
     model = {"lm": str(speech.trigrams()), "lm_weight": 0.5 * math.log(10), "word_score": 1}
     decoder = ctc_decoder(
@@ -78,8 +87,7 @@ def timed(call: Callable[[Any], Any], inputs: Any) -> tuple[float, list[Any]]:
 
 @dataclass
 class Decoding:
-    """A call decodes one clip, and so runs on one thread. Each turn has a new decoder of ours,
-    with none of the model's answers cached."""
+    """A call decodes one clip, and so runs on one thread."""
 
     title: str
     clips: Callable[[int], speech.Speech]
@@ -94,11 +102,12 @@ class Decoding:
         header |= {"ratio": RATIO, "our WER": "{:.1%}", "its WER": "{:.1%}"}
         table, excess = Table(self.title, header, has_mean=True), 0
         peer = self.peer(self.clips(DECIBELS[0]).vocabulary, self.with_model)
+        decoder = our_decoder(self.clips(DECIBELS[0]).vocabulary, self.with_model)
         for decibels in DECIBELS:
-            vocabulary, logits, texts = self.clips(decibels)
+            _, logits, texts = self.clips(decibels)
             turns: list[tuple[float, float]] = []
             while not turns or sum(map(sum, turns)) < seconds:
-                our_time, ours = timed(our_decoder(vocabulary, self.with_model), logits)
+                our_time, ours = timed(decoder, logits)
                 peer_time, theirs = timed(peer, logits)
                 turns.append((our_time, peer_time))
             times = [1e3 * statistics.median(side) for side in zip(*turns, strict=True)]
@@ -129,7 +138,6 @@ class Streaming:
         hour = frames[torch.arange(3600 * FRAMES_PER_SECOND) % len(frames)]
         for with_model in False, True:
             decoder = our_decoder(vocabulary, with_model)
-            decoder(frames)  # or the model's cache would favour the later minutes
             stream = decoder.stream()
             push = partial(timed, stream.push)
             times = [1e6 * push([chunk])[0] for chunk in hour.split(FRAMES_PER_SECOND // 5)]
@@ -143,6 +151,55 @@ class Streaming:
         return table
 
 
+_LOADERS = {
+    "the table": "ngrams.read(path)",
+    "a whole decoder": "CTCDecoder(letters, language_model=path)",
+    "KenLM": "kenlm.Model(path)",
+}
+_LOADING = """
+import sys, time, kenlm, torch
+from torchops import CTCDecoder
+from torchops.text import ngrams
+def peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e3
+path, letters = sys.argv[1], "_ ABCDEFGHIJKLMNOPQRSTUVWXYZ'"
+before, start = peak(), time.perf_counter()
+loaded = {}
+print(time.perf_counter() - start, peak() - before)
+"""
+
+
+@dataclass
+class Loading:
+    """Each in a process of its own, three times in turns. MB is how far its peak rises."""
+
+    title: str
+    needs: str = "kenlm"
+
+    def run(self, _: float) -> Table:
+        columns = {"million n-grams": "{:.1f}"}
+        for name in _LOADERS:
+            columns |= {f"{name} s": "{:.2f}", f"{name} MB": "{:.0f}"}
+        table = Table(self.title, columns, demand="The table may take no more than KenLM's.")
+        for path in speech.trigrams(), speech.five_grams():
+            turns = [
+                [x for call in _LOADERS.values() for x in self._load(call, path)] for _ in "abc"
+            ]
+            row = list(map(statistics.median, zip(*turns, strict=True)))
+            with path.open() as file:
+                counts = re.findall(r"ngram +\d+= *(\d+)", file.read(999))
+            table.rows.append([sum(map(int, counts)) / 1e6, *row])
+        table.passed = row[0] <= row[4] and row[1] <= row[5]
+        return table
+
+    @staticmethod
+    def _load(call: str, path: Path) -> list[float]:
+        command = sys.executable, "-c", _LOADING.format(call), str(path)
+        return list(
+            map(float, subprocess.run(command, capture_output=True, check=True).stdout.split())
+        )
+
+
 SUITES = [
     Decoding("Letters, no language model", speech.recognized, False),
     Decoding("Letters, trigrams", speech.recognized, True),
@@ -153,4 +210,5 @@ SUITES = [
     Decoding("1000 word pieces, no language model", speech.in_pieces, False),
     Decoding("1000 word pieces, trigrams", speech.in_pieces, True),
     Streaming("An hour's stream, in chunks of 0.2 s"),
+    Loading("Loading an ARPA file"),
 ]

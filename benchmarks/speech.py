@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from torchops.text.vocabulary import in_class_order
+from torchops.text.tokens import in_class_order
 
 CLIPS = Path("/usr/share/pocketsphinx/test/data/librivox")
 DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")
@@ -69,15 +69,25 @@ def _sentences() -> list[str]:
     return list(dict.fromkeys(" ".join(words) for words in listed if len(words) >= 4))
 
 
-def trigrams() -> Path:
-    """An ARPA file of 1.5 million n-grams, estimated by IRSTLM."""
-    text, model = KEPT / "sentences.txt", KEPT / "trigrams.arpa"
+def _estimated(name: str, *settings: str) -> Path:
+    """By IRSTLM."""
+    text, model = KEPT / "sentences.txt", KEPT / f"{name}.arpa"
     if not model.exists():
         KEPT.mkdir(parents=True, exist_ok=True)
         text.write_text("".join(f"<s> {sentence} </s>\n" for sentence in _sentences()))
-        options = f"-tr={text}", "-n=3", "-lm=ikn", "-bo=yes", f"-o={model}"
+        options = f"-tr={text}", "-lm=ikn", "-bo=yes", f"-o={model}", *settings
         subprocess.run(["irstlm", "tlm", *options], check=True, capture_output=True)
     return model
+
+
+def trigrams() -> Path:
+    """An ARPA file of 1.5 million n-grams."""
+    return _estimated("trigrams", "-n=3")
+
+
+def five_grams() -> Path:
+    """One of about 10 million."""
+    return _estimated("five_grams", "-n=5", "-ps=no")
 
 
 @cache

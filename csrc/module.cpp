@@ -36,6 +36,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("set_poison", &set_poison, "Fills fresh outputs and scratch with NaN.");
   module.def("begin_rehearsal", &cpu::Rehearsal::begin, "See csrc/core/rehearsal.h.");
   module.def("end_rehearsal", &cpu::Rehearsal::end);
+  bind_ngrams(module);
   bind_word_search(module);
   module.def(
       "count_edits",

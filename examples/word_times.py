@@ -6,6 +6,8 @@ downloads wav2vec 2.0 (380 MB) on first use.
 
 import argparse
 import html
+import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -31,6 +33,13 @@ def read_audio(path: Path) -> Tensor:
     rate, samples = wavfile.read(path)
     mono = samples.mean(1) if samples.ndim == 2 else samples.astype(float)
     return torch.tensor(resample_poly(mono, RATE, rate), dtype=torch.float32)
+
+
+def read_transcript(given: str) -> str:
+    is_name = re.fullmatch(r".*\w\.(txt|text|lab)", given, re.IGNORECASE)
+    return (
+        Path(given).read_text(encoding="utf-8-sig") if is_name or os.path.isfile(given) else given
+    )
 
 
 def in_windows(model: Callable[[Tensor], Tensor], audio: Tensor) -> Iterator[Tensor]:
@@ -79,7 +88,11 @@ def webvtt(words: Iterable[Word]) -> str:
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m examples.word_times", description=__doc__)
     parser.add_argument("recording", type=Path, help="a WAV file")
-    parser.add_argument("transcript", nargs="?", help="what is said; a * stands for what it omits")
+    parser.add_argument(
+        "transcript",
+        nargs="?",
+        help="what is said, or a file with that; a * stands for what it omits",
+    )
     parser.add_argument("--language-model", type=Path, help="an ARPA or KenLM binary file")
     parser.add_argument("--hotword", action="append", default=[], help="a name or phrase to expect")
     options = parser.parse_args(argv)
@@ -88,14 +101,15 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     try:
         audio = read_audio(options.recording)
+        transcript = options.transcript and read_transcript(options.transcript)
         if len(audio) < FIELD:
             raise ValueError(f"{options.recording} is too short to hold speech")
         tokenizer = AutoTokenizer.from_pretrained(MODEL)
         decoder = CTCDecoder.from_tokenizer(tokenizer, language_model=options.language_model)
         model = AutoModelForCTC.from_pretrained(MODEL)
         windows = in_windows(lambda samples: model(samples[None]).logits[0], audio)
-        if options.transcript:
-            found = decoder.align(torch.cat(list(windows)), options.transcript)
+        if transcript:
+            found = decoder.align(torch.cat(list(windows)), transcript)
         else:
             stream = decoder.stream(options.hotword)
             for logits in windows:

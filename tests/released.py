@@ -6,6 +6,7 @@ first on the path. The files stand for those that users hold, so they are never 
 
 import gzip
 import io
+import os
 from pathlib import Path
 
 import torch
@@ -114,6 +115,30 @@ def schemas():
     return sorted(text for text in ours if not text.startswith("torchops::_"))
 
 
+def decoders():
+    """Each with its scores. A model's file is named relative to tests/data."""
+    letters, pieces = "_ ACEHTU\u00c9", ["<blk>", "\u2581the", "\u2581c", "at", "ut", "<s>"]
+    settings = {
+        "letters": (letters, {"language_model": "bigrams.arpa", "known_words": ["Teach"]}),
+        "lexicon": (letters, {"lexicon": ["the", "cat", "Cut\u00e9"], "beam_width": 7}),
+        "pieces": (pieces, {"known_words": ["cat"], "unknown_penalty": 2}),
+        "ideographs": ("\u4f60\u597d_", {"blank": -1, "word_delimiter": ""}),
+    }
+    return {
+        name: (torchops.CTCDecoder(tokens, **own), 4 * torch.randn(12, len(tokens)))
+        for name, (tokens, own) in settings.items()
+    }
+
+
+def _record_decoders():
+    os.chdir(FOLDER.parent)
+    torch.manual_seed(0)
+    found = {name: (*own, own[0](own[1])) for name, own in decoders().items()}
+    for decoder, scores, transcript in found.values():
+        decoder.align(scores, transcript.text)  # which fills its tables
+    _write("decoders.pt", found)
+
+
 def read(version, name):
     return io.BytesIO(gzip.decompress((FOLDER / version / f"{name}.gz").read_bytes()))
 
@@ -148,3 +173,4 @@ def _record():
 
 if __name__ == "__main__":
     _record()
+    _record_decoders()

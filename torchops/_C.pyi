@@ -21,40 +21,67 @@ def lstm_costs(changes: dict[str, float], /) -> dict[str, float]: ...
 def nearest_sources(inputs: int, outputs: int, scale: float, exact: bool, /) -> list[int]: ...
 def count_edits(hypothesis: list[int], reference: list[int], /) -> list[int]: ...
 
-# Each transcript's score, the frame from which its words are given, and those words.
-_Ranked = list[tuple[float, int, list[tuple[str, int, int, float]]]]
+class NGrams:
+    def start(self) -> int: ...
+    def score(self, state: int, word: int, /) -> tuple[float, int]: ...
+    def end(self, state: int, /) -> float: ...
+    def log_probs(self) -> list[float]: ...
+
+class ArpaReader:
+    def feed(self, text: bytes, /) -> None: ...
+    def finish(self) -> NGrams: ...
+    def words(self) -> bytes: ...
+    def line_of(self, word: int, /) -> int: ...
+
+# Each transcript's score, its acoustic and language-model scores, the frame from which its words
+# are given, those words, and for each 2 x its place among its homophones, + 1 after a space.
+_Ranked = list[tuple[float, float, float, int, list[tuple[str, int, int, float]], list[int]]]
+
+class Spelling:
+    def __init__(
+        self,
+        tokens: Sequence[tuple[bytes, int, bool, int]],
+        blank: int,
+        joints: list[list[int]],
+        scripts: Sequence[tuple[int, int, int]],
+        /,
+    ) -> None: ...
 
 class Language:
     def __init__(
         self,
-        tokens: Sequence[tuple[str, bool]],
-        blank: int,
+        spelling: Spelling,
         words: list[str],
         log_probs: list[float],
+        numbers: list[int],
         words_alone: bool,
         model: object,
+        names: list[str],
         cache_size: int,
-        foreign: tuple[float, float] | None,
+        scores_tokens: bool,
+        foreign: tuple[float, float, int] | None,
         lifts_hotwords: bool,
         /,
     ) -> None: ...
+    def numbers(self, spelling: str, /) -> list[int]: ...
 
 class WordDecoding:
     def __init__(
         self,
         language: Language,
         hotwords: list[str],
-        hotword_bonus: float,
+        bonuses: list[float],
         lm_weight: float,
         word_bonus: float,
         unknown_penalty: float,
         beam_width: int,
         beam_threshold: float,
         n_best: int,
+        reported: int,
         /,
     ) -> None: ...
     def decode(self, scores: Tensor, lengths: list[int], /) -> list[_Ranked]: ...
 
 class WordStream:
     def __init__(self, problem: WordDecoding, /) -> None: ...
-    def push(self, scores: Tensor, /) -> _Ranked: ...
+    def push(self, scores: Tensor, /) -> tuple[_Ranked, int]: ...

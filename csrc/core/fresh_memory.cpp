@@ -13,7 +13,7 @@
 namespace torchops {
 namespace {
 
-constexpr int64_t kHugePageBytes = 2 << 20;
+[[maybe_unused]] constexpr int64_t kHugePageBytes = 2 << 20;
 
 std::atomic<bool> poison{false};
 
@@ -26,7 +26,7 @@ std::atomic<bool> poison{false};
 
 void set_poison(bool enabled) { poison = enabled; }
 
-void prepare_fresh_memory(void* data, int64_t bytes) {
+void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #if defined(__linux__)
   const auto address = reinterpret_cast<intptr_t>(data);
   const int64_t first = round_up(address, kHugePageBytes);
@@ -35,6 +35,10 @@ void prepare_fresh_memory(void* data, int64_t bytes) {
     madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
   }
 #endif
+}
+
+void prepare_fresh_memory(void* data, int64_t bytes) {
+  ask_for_huge_pages(data, bytes);
   if (bytes > 0 && poison.load(std::memory_order_relaxed)) std::memset(data, 0xff, bytes);
 }
 

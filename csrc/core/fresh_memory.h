@@ -5,7 +5,9 @@
 
 namespace torchops {
 
-// Asks for huge pages under a large range: first touches otherwise cost more than most kernels.
+// Under a large range: first touches otherwise cost more than most kernels.
+void ask_for_huge_pages(void* data, int64_t bytes);
+// That, and the poison if it is on.
 void prepare_fresh_memory(void* data, int64_t bytes);
 
 // For tests: fresh memory is filled with NaN, so that reading or leaving an unwritten element

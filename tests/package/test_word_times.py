@@ -32,3 +32,11 @@ def test_subtitles():
         "01:01:01.020 --> 01:01:01.500\nplease",
     ]
     assert list(map(len, word_times.cues(Word("seventy", t, t + 1, 1) for t in range(7)))) == [5, 2]
+
+
+def test_a_transcript_may_be_a_file(tmp_path):
+    (tmp_path / "said").write_bytes(b"\xef\xbb\xbfFish\r\n")
+    assert word_times.read_transcript(str(tmp_path / "said")).split() == ["Fish"]
+    assert word_times.read_transcript("Fish and chips. " * 99) == "Fish and chips. " * 99
+    with pytest.raises(FileNotFoundError):
+        word_times.read_transcript(str(tmp_path / "missing.txt"))

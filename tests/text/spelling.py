@@ -65,6 +65,8 @@ def every_text(logits, spellings):
             if letters := spellings[c].strip():
                 words[-1][0] += letters * is_new
                 words[-1][1].append(t)
+            if letters and spellings[c].endswith(" ") and path[t + 1 : t + 2] != (c,):
+                words.append(["", []])
         places = [
             (own[0], own[-1] + 1, math.exp(sum(frames[t][path[t]] for t in own) / len(own)))
             for _, own in words

@@ -2,12 +2,14 @@ import copy
 import math
 import pickle
 import random
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 
 import torchops
+from adoption.models import python
 from text.spelling import LETTERS, Bigrams, every_text, occurrences, sentence_log_prob, spoken
 from torchops import CTCDecoder
 
@@ -16,6 +18,7 @@ VOCABULARIES = {
     "letters": (["_", " ", "a", "b"], ["", " ", "a", "b"]),
     "special tokens": (["<pad>", "<unk>", " ", "a", "b"], ["", "", " ", "a", "b"]),
     "sentence pieces": (["_", "▁", "▁a", "▁ab", "b"], ["", " ", " a", " ab", "b"]),
+    "closing pieces": (["_", "a@@", "b@@", "a", "b"], ["", "a", "b", "a ", "b "]),
     "word pieces": (["[PAD]", "a", "##a", "##b", "##ab"], ["", " a", "a", "b", "ab"]),
 }
 WORDS = ["a", "ab", "abb", "b", "ba"]
@@ -37,7 +40,8 @@ def talk(frames, scale=3):
 def worth(words, hotwords, bonus, language_model=None, lexicon=None, **settings):
     if lexicon and not set(words) <= set(lexicon):
         return -math.inf
-    total = bonus * occurrences(hotwords, words)
+    weights = hotwords if isinstance(hotwords, dict) else dict.fromkeys(hotwords, bonus)
+    total = sum(weight * occurrences([phrase], words) for phrase, weight in weights.items())
     total -= settings.get("unknown_penalty", 0) * sum(word not in WORDS for word in words)
     if language_model:
         total += settings.get("lm_weight", 0.5) * sentence_log_prob(language_model, words)
@@ -53,7 +57,8 @@ def test_a_wide_beam_equals_exhaustive_search(isa, kind):
     for name, settings in SETTINGS.items():
         decoder = CTCDecoder(vocabulary, beam_width=4000, **settings)
         phrases = ["ab", "ab ab"] if "lexicon" in name else ["a", "a a", "a ab", "ab a a"]
-        for hotwords, bonus in ([], 0), (phrases, 2.5), (phrases, -1):
+        weighted = dict(zip(phrases, [3, -2, 0.5, 7], strict=False))
+        for hotwords, bonus in ([], 0), (phrases, 2.5), (phrases, -1), (weighted, 9):
             scores = {
                 words: log_prob + worth(words, hotwords, bonus, **settings)
                 for words, (log_prob, _) in texts.items()
@@ -91,7 +96,7 @@ def test_without_words_it_is_the_token_search(isa):
     logits = 3 * torch.randn(12, 37)
     vocabulary = [chr(0x4E00 + c) for c in range(37)]
     tokens = torchops.ctc_beam_search(logits, beam_width=20, n_best=20)
-    found = CTCDecoder(vocabulary, beam_width=20)(logits, n_best=20)
+    found = CTCDecoder(vocabulary, blank=0, beam_width=20)(logits, n_best=20)
     spelled = ["".join(vocabulary[c] for c in row if c >= 0) for row in tokens.tokens.tolist()]
     assert [own.text for own in found] == spelled
     assert [own.score for own in found] == pytest.approx(tokens.score.tolist())
@@ -229,7 +234,49 @@ def test_copies_and_changed_weights():
         assert own(logits) == expected
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do processes start by fork")
+def test_a_forked_child_decodes_a_batch():
+    program = """if True:
+        import multiprocessing, torch, torchops
+        torch.set_num_threads(2)
+        decoder, logits = torchops.CTCDecoder("_ abc"), 3 * torch.randn(4000, 4, 5).double()
+
+        def work():
+            tokens = torchops.ctc_beam_search(logits[:300]).tokens.tolist()
+            return decoder(logits.numpy()), decoder.align(logits[:, 0], "a b"), tokens
+
+        expected = work()
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(work).get(120) == expected
+    """
+    python("-c", program)
+
+
+def test_results_keep_their_attributes():
+    found = CTCDecoder(TALK, language_model=Bigrams())(talk(30))
+    assert found.score == pytest.approx(
+        found.acoustic_score + 0.5 * found.lm_score + len(found.words)
+    )
+    assert found.lm_score == pytest.approx(sentence_log_prob(Bigrams(), found.text.split()))
+    for own in pickle.loads(pickle.dumps(found)), found._replace(text=""):
+        assert (own.acoustic_score, own.lm_score) == (found.acoustic_score, found.lm_score)
+
+
 class TestStream:
+    @pytest.mark.parametrize("name", SETTINGS)
+    def test_a_final_word_never_changes(self, name):
+        stream, final = CTCDecoder(TALK, beam_width=12, **SETTINGS[name]).stream(), []
+        for chunk in talk(6000).split(7):
+            words = list(stream.push(chunk).words)
+            now = [word for word in words if word.final]
+            assert words[: len(now)] == now
+            assert now[: len(final)] == final
+            final = now
+        words = stream.finish().words
+        assert len(words) - 10 < len(final) < len(words)
+        assert words[: len(final)] == final
+        assert all(word.final for word in words)
+
     @pytest.mark.parametrize("name", SETTINGS)
     def test_every_push_gives_what_one_call_would(self, name):
         decoder = CTCDecoder(TALK, beam_width=12, cache_size=50, **SETTINGS[name])

@@ -1,29 +1,34 @@
 """Puts a vocabulary, a language model and lists of words into the form that the search reads."""
 
+import itertools
 import math
 import os
-from collections.abc import Iterable
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from torchops._native import _C
-from torchops.text._checks import PREFIX, as_phrases, warn
-from torchops.text.language_model import LanguageModel, NGramModel, Respelled
-from torchops.text.vocabulary import Vocabulary
+from torchops.text import ngrams
+from torchops.text._checks import PREFIX, as_weight, some, warn
+from torchops.text._units import check_fit, token_numbers
+from torchops.text.language_model import LanguageModel
+from torchops.text.lexicon import Entry, read_entries
+from torchops.text.scripts import Edge
+from torchops.text.tokens import Token
+from torchops.text.transcript import Word
+from torchops.text.vocabulary import Vocabulary, some_combinations
+
+_LARGEST_ALPHABET = 32  # so that one clear token always pays for itself
+_END_OF_PHONEME = "\x1f"
 
 
-def _as_model(source: Any) -> LanguageModel | None:
-    if isinstance(source, str | os.PathLike) or hasattr(source, "BaseScore"):
-        return NGramModel(source)
-    if source is None or (isinstance(source, LanguageModel) and not isinstance(source, type)):
-        return source
-    raise TypeError(
-        f"{PREFIX} language_model must be a path, or an object with the methods start, score and "
-        f"end, got {source!r}"
-    )
+def _folded(word: str) -> str:
+    return unicodedata.normalize("NFC", word).casefold()
 
 
-def _some(words: list[str]) -> str:
-    return ", ".join(map(repr, words[:3])) + f" and {len(words) - 3} more" * (len(words) > 3)
+def without_signs_around(word: str) -> str:
+    return word.strip("".join(c for c in set(word) if unicodedata.category(c)[0] == "P"))
 
 
 class Language:
@@ -34,100 +39,228 @@ class Language:
         known_words: list[str] | None,
         lexicon: list[str] | None,
         cache_size: int,
+        unit: str | None,
     ) -> None:
-        self.vocabulary, self.model = vocabulary, _as_model(model)
-        known = self._spellings("known_words", known_words) if known_words else {}
-        self.lexicon = self._spellings("lexicon", lexicon) if lexicon else {}
-        words = list(self.lexicon or known)
-        # A word's chance, for want of a model that can tell it without context.
-        log_probs = [-math.log(len(words))] * len(words) if words else []
-        # With a model that lists its words, any other is no likelier than random letters.
-        self._letter_log_prob = -math.log(len(vocabulary.letters) + 1)
-        self._foreign, lifts_hotwords = None, False
+        self.vocabulary, self.has_lexicon = vocabulary, lexicon is not None
+        known = [] if known_words is None else read_entries("known_words", known_words, vocabulary)
+        listed = known if lexicon is None else read_entries("lexicon", lexicon, vocabulary)
+        listed = self._keeping_phonemes_apart(listed)
+        self._note_pronunciations(listed)
 
-        if isinstance(ngrams := self.model, NGramModel):
-            own = self._adopt(ngrams)
-            if own and not self.lexicon:
-                words = list(own | known)
-                self._foreign = ngrams.unknown_log_prob, self._letter_log_prob
-            log_probs = [own.get(word) or ngrams.log_prob(ngrams.find(word)) for word in words]
-            lifts_hotwords = ngrams.lacks_unknown and bool(words)
-            self._warn_of_gaps(ngrams, words)
-        elif self.model is not None and (known or self.lexicon):
-            self.model = Respelled(self.model, known or self.lexicon)
+        # The search's words: each one's spelling, log-probability without context, and number.
+        spellings = [entry.spelling for entry in listed]
+        words = spellings, [-math.log(len(listed) or 1)] * len(listed), list(range(len(listed)))
+        self._names = [entry.word for entry in listed]  # by number, for a model in Python
+        self._token_numbers: Mapping[int, int] = {}
+        self._foreign: tuple[float, float, int] | None = None
+        self._lacks_unknown = False
+        self.model: Any = model
+        if isinstance(model, str | os.PathLike) or hasattr(model, "BaseScore"):
+            words = self._adopt(ngrams.read(model), listed, unit) or words
+        elif model is not None and (
+            not isinstance(model, LanguageModel) or isinstance(model, type)
+        ):
+            raise TypeError(
+                f"{PREFIX} language_model must be a path, or an object with the methods start, "
+                f"score and end, got {model!r}"
+            )
+        elif model is not None and unit == "token":
+            self._names = [token.name for token in vocabulary.tokens]
+            self._token_numbers = {c: c for c in range(len(self._names))}
 
-        self.words = frozenset(words)
+        self.has_words = bool(words[0])
+        # Without any mark of a word's end, pronunciations are all that tells.
+        self.parts_by_lexicon = bool(self.pronunciations) and not vocabulary.marks_words
+        self.regroups = self.parts_by_lexicon or (self.has_words and not vocabulary.separator)
+        self.regroups |= bool(vocabulary.scripts) and any(map(vocabulary.is_unspaced, words[0]))
         self.native = _C.Language(
-            vocabulary.tokens,
-            vocabulary.blank,
-            words,
-            log_probs,
-            bool(self.lexicon),
+            self._spelling(),
+            *words,
+            self.has_lexicon,
             self.model,
+            self._names,
             cache_size,
+            bool(self._token_numbers),
             self._foreign,
-            lifts_hotwords,
+            self._lacks_unknown and self.has_words,
         )
 
-    def _spellings(self, name: str, words: list[str]) -> dict[str, str]:
-        """From the vocabulary's spelling to the list's."""
-        spellings: dict[str, str] = {}
-        unspellable = []
-        for word in words:
-            if self.vocabulary.can_spell(spelled := self.vocabulary.respell(word)):
-                spellings.setdefault(spelled, word)
-            else:
-                unspellable.append(word)
-        problem = f"the vocabulary cannot spell {_some(unspellable)} of {name}"
-        if not spellings:
-            raise ValueError(f"{PREFIX} {problem}, which leaves no word")
-        if unspellable and name == "lexicon":
-            warn(problem)
-        return spellings
+    def _keeping_phonemes_apart(self, listed: list[Entry]) -> list[Entry]:
+        """N G is not NG. So under a lexicon of phonemes, a mark follows each token's text."""
+        vocabulary = self.vocabulary
+        has_pieces = vocabulary.has_pieces or vocabulary.has_closers or vocabulary.scripts
+        is_marked = self.has_lexicon and not has_pieces and any(own.classes for own in listed)
+        self._mark = _END_OF_PHONEME * is_marked
+        if not is_marked:
+            return listed
+        marked = []
+        for word, spelling, classes in listed:
+            if not classes:
+                word, classes = (
+                    spelling,
+                    tuple(c for c in vocabulary.tokenize(spelling) if c is not None),
+                )
+            marked.append(Entry(word, self.spelling_of(classes), classes))
+        return marked
 
-    def _adopt(self, model: NGramModel) -> dict[str, float]:
-        """The model's words as the vocabulary spells them, with their log-probabilities. Of several
-        that become the same, such as "us" and "US", the likeliest stands for all."""
-        own: dict[str, float] = {}
-        for word in model.words:
-            spelled, log_prob = self.vocabulary.respell(word), model.log_prob(word)
-            if self.vocabulary.can_spell(spelled) and log_prob > own.get(spelled, -math.inf):
-                own[spelled], model.spellings[spelled] = log_prob, word
-        if len(own) < len(model.words) / 10:
-            warn(f"the vocabulary can spell only {len(own)} of the words in {model.path}")
-        return own
+    def spelling_of(self, classes: Iterable[int]) -> str:
+        tokens = map(self.vocabulary.tokens.__getitem__, classes)
+        return b"".join(map(self._data, tokens)).decode(errors="replace")
 
-    def _warn_of_gaps(self, model: NGramModel, words: list[str]) -> None:
-        if not model.words and not words:
-            warn(f"{model.path} does not list its words. The search does better with known_words")
-        if model.lacks_unknown:
-            warn(f"{model.path} has no <unk>, so a word that it lacks is all but ruled out")
+    def _data(self, token: Token) -> bytes:
+        return token.data + self._mark.encode() if token.text else b""
 
-    def hotwords(self, hotwords: Iterable[str]) -> list[str]:
+    def _note_pronunciations(self, listed: list[Entry]) -> None:
+        self.pronunciations: dict[str, list[Entry]] = {}  # by folded word
+        self.renamed: dict[tuple[str, int], str] = {}  # by spelling, and place among its words
+        alike: dict[str, int] = defaultdict(int)
+        for entry in listed if any(entry.classes for entry in listed) else ():
+            if entry.classes:
+                self.pronunciations.setdefault(_folded(entry.word), []).append(entry)
+                self.renamed[entry.spelling, alike[entry.spelling]] = entry.word
+            alike[entry.spelling] += 1
+
+    def _spelling(self) -> _C.Spelling:
+        vocabulary = self.vocabulary
+        tokens = [
+            (
+                self._data(token),
+                vocabulary.front(token),
+                token.ends_word,
+                self._token_numbers.get(c, -1),
+            )
+            for c, token in enumerate(vocabulary.tokens)
+        ]
+        joints = [[vocabulary.joint(a, b, self.regroups) for b in Edge] for a in Edge]
+        return _C.Spelling(tokens, vocabulary.blank, joints, vocabulary.scripts)
+
+    def _adopt(
+        self, file: ngrams.NGramFile, listed: list[Entry], unit: str | None
+    ) -> tuple[list[str], list[float], list[int]] | None:
+        """The search's words, unless the file is a model of tokens."""
+        vocabulary, unknown = self.vocabulary, file.words.index(ngrams.UNKNOWN)
+        self.model, is_binary = file.model, isinstance(file.model, ngrams.KenLM)
+        self._unknown = unknown
+        self._names = file.words if is_binary else []
+        if numbers := token_numbers(file, vocabulary, unit):
+            heard = (c for c, token in enumerate(vocabulary.tokens) if token.text)
+            self._token_numbers = dict.fromkeys(heard, unknown) | numbers
+            return None
+
+        self._lacks_unknown = file.log_probs[unknown] < ngrams.NEVER
+        if self._lacks_unknown:
+            warn(f"{file.path} has no <unk>, so a word that it lacks is all but ruled out")
+        if is_binary and len(file.words) == 1:
+            if not listed:
+                warn(
+                    f"{file.path} does not list its words. The search does better with known_words"
+                )
+            self._names = [entry.word for entry in listed]
+            log_probs = list(map(self.model.log_prob, self._names))
+            return [entry.spelling for entry in listed], log_probs, list(range(len(listed)))
+
+        # Of words that become the same, such as "us" and "US", the likeliest stands for all.
+        ranked = sorted(range(len(file.words)), key=file.log_probs.__getitem__, reverse=True)
+        ranked = [number for number in ranked if file.words[number] not in ngrams.MARKERS]
+        own: dict[str, int] = {}
+        for number in ranked:
+            for spelling in vocabulary.exact_spellings(file.words[number]):
+                own.setdefault(spelling, number)
+        by_word = {_folded(file.words[number]): number for number in reversed(ranked) if listed}
+        pairs = []
+        for word, spelling, classes in listed:
+            by_letters = unknown if classes else own.get(spelling, unknown)
+            pairs.append((spelling, by_word.get(_folded(word), by_letters)))
+        check_fit(file, len(own) if not self.pronunciations else len(ranked), unit)
+        if not self.has_lexicon:
+            taken = {entry.spelling for entry in listed}
+            pairs += [pair for pair in own.items() if pair[0] not in taken]
+            draw = -math.log(min(len(vocabulary.letters), _LARGEST_ALPHABET) + 1)
+            self._foreign = file.log_probs[unknown], draw, unknown
+        spellings, found = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        return spellings, [file.log_probs[number] for number in found], found
+
+    def words_of(self, found: list[Any], marks: list[int]) -> tuple[list[Word], list[str]]:
+        """The words that the search reports, and what stands before each."""
+        words, separator = list(map(Word._make, found)), self.vocabulary.separator
+        if self.renamed:
+            names = (
+                self.renamed.get((w.text, mark // 2), w.text)
+                for w, mark in zip(words, marks, strict=True)
+            )
+            words = [word._replace(text=name) for word, name in zip(words, names, strict=True)]
+        gaps = " " * self.parts_by_lexicon, separator
+        return words, [gaps[mark % 2] for mark in marks]
+
+    def knows(self, spelling: str) -> bool:
+        return bool(self.native.numbers(spelling))
+
+    def pronounced(self, word: str) -> list[Entry]:
+        if not (listed := self.pronunciations):
+            return []
+        return listed.get(_folded(word)) or listed.get(_folded(without_signs_around(word)), [])
+
+    def _spellings_of_hotword(self, word: str) -> list[str]:
+        vocabulary = self.vocabulary
+        spellings = [own.spelling for own in self.pronounced(word)] or vocabulary.spellings(word)
+        if not self.has_lexicon or not vocabulary.separator:
+            return spellings
+        # In a script without spaces, one typed word may be several of the lexicon's.
+        return [own for own in spellings if self.knows(own) or vocabulary.is_unspaced(own)]
+
+    def hotwords(self, weights: Mapping[str, Any]) -> dict[str, float]:
         """As the search will meet them. Punctuation that the vocabulary lacks parts words."""
-        vocabulary, usable, unusable = self.vocabulary, set(), []
-        for phrase in as_phrases("hotwords", [hotwords] if isinstance(hotwords, str) else hotwords):
-            letters = vocabulary.approximate(phrase)
-            kept = "".join(c if c in vocabulary.letters or c.isalnum() else " " for c in letters)
-            words = vocabulary.split(kept)
-            allowed = self.lexicon.__contains__ if self.lexicon else vocabulary.can_spell
-            if words and all(map(allowed, words)):
-                usable.add(" ".join(words))
-            else:
-                unusable.append(phrase)
+        vocabulary, usable, unusable = self.vocabulary, dict[str, float](), []
+        for phrase, weight in weights.items():
+            bonus = as_weight(f"the weight of {phrase!r} in hotwords", weight)
+            readings = {
+                tuple(phrase.split()),
+                tuple(p for w in phrase.split() for p in self._parts(w)),
+            }
+            ways = [
+                some_combinations(list(map(self._spellings_of_hotword, own))) for own in readings
+            ]
+            found = [own for way in itertools.chain(*ways) for own in vocabulary.as_hotwords(way)]
+            usable |= dict.fromkeys(found, bonus)
+            unusable += [phrase] * (not found)
         if unusable:
-            lack = "the lexicon lacks" if self.lexicon else "the vocabulary cannot spell"
-            warn(f"{lack} the hotwords {_some(unusable)}")
-        return list(usable)
+            lack = "the lexicon lacks" if self.has_lexicon else "the vocabulary cannot spell"
+            warn(f"{lack} the hotwords {some(unusable)}")
+        return usable
 
-    def log_prob(self, words: list[str]) -> float:
-        """The language model's, of a sentence."""
-        if self.model is None:
-            return 0
-        total, state = 0.0, self.model.start()
-        for word in words:
-            log_prob, state = self.model.score(state, word)
-            if self._foreign and word not in self.words:
-                log_prob = min(log_prob, self._letter_log_prob * (len(word) + 1))
-            total += float(log_prob)
-        return total + float(self.model.end(state))
+    def _parts(self, word: str) -> list[str]:
+        if self.pronounced(word):
+            return [word]
+
+        def is_kept(letter: str) -> bool:
+            near = self.vocabulary.approximations(letter)[0]
+            return unicodedata.category(letter)[0] in "LMN" or self.vocabulary.letters >= set(near)
+
+        return "".join(letter if is_kept(letter) else " " for letter in word).split()
+
+    def log_prob(self, words: Iterable[tuple[str, str, int]], classes: Sequence[int]) -> float:
+        """The language model's, of a sentence: as each word, its spelling and how many tokens that
+        has, and as the tokens' classes."""
+        model, total = self.model, 0.0
+        state = model.start()
+
+        def ask(word: int | str) -> float:
+            nonlocal state
+            is_named = isinstance(word, int) and not isinstance(model, _C.NGrams)
+            log_prob, state = model.score(state, self._names[int(word)] if is_named else word)
+            return float(log_prob)
+
+        if self._token_numbers:
+            total = sum(ask(self._token_numbers[c]) for c in classes if c in self._token_numbers)
+        for word, spelling, tokens in () if self._token_numbers else words:
+            if numbers := self.native.numbers(spelling):
+                meant = {own.word for own in self.pronounced(word)}
+                alike = (
+                    n for k, n in enumerate(numbers) if self.renamed.get((spelling, k)) in meant
+                )
+                total += ask(next(alike, numbers[0]))
+            elif self._foreign:
+                total += min(ask(self._foreign[2]), self._foreign[1] * (tokens + 1))
+            else:
+                total += ask(self._unknown if isinstance(model, _C.NGrams) else spelling)
+        return total + float(model.end(state))

@@ -1,20 +1,17 @@
 """Word times for a known transcript, on `ctc_align`."""
 
-import itertools
 import math
-import re
-import unicodedata
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchops.ops.align import ctc_align
 from torchops.ops.ctc import ctc_loss
-from torchops.ops.decode import ctc_greedy_decode
 from torchops.text._checks import PREFIX
+from torchops.text._language import Language
+from torchops.text.speller import Spelled, Speller
 from torchops.text.transcript import Word
-from torchops.text.vocabulary import DELIMITER, SILENT, Token, Vocabulary
 
 # Labels besides the classes. ANY takes each frame's best score, less a little, so that it yields
 # the frames that the blank or a neighbour explains as well. EDGE is a delimiter at either end.
@@ -22,27 +19,33 @@ BLANK, ANY, EDGE = -1, -2, -3
 _YIELD = 1e-3
 # Frames added at either end, so that an EDGE or an ANY there may take no real one.
 _MARGIN = 2
-_DASH = re.compile(r"(?<=\w)[-/\u2010-\u2015]+(?=\w)")
+
+
+class Alignment(NamedTuple):
+    log_prob: float  # CTC's
+    words: list[Word]
+    gaps: list[str]  # before each word
+    spelled: list[tuple[str, str, int]]  # each word with a token: as typed, as spelled, its tokens
+    classes: list[int]
 
 
 class Aligner:
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self.vocabulary, tokens = vocabulary, vocabulary.tokens
-        self.classes = {token: c for c, token in enumerate(tokens)}
-        self.longest = max(len(token.text) for token in tokens)
-        self.has_pieces = any(token.starts_word and token.text for token in tokens)
-        self.blanks = [c for c, token in enumerate(tokens) if token == SILENT]
-        self.delimiters = [c for c, token in enumerate(tokens) if token == DELIMITER]
-        self.is_letter = torch.tensor([bool(token.text) for token in tokens], device="cpu")
+    """For one recording's (T, C) scores."""
 
-    def align(self, scores: Tensor, typed: list[str]) -> tuple[float, list[Word]]:
-        """The CTC log-probability of the words, and their places in the (T, C) scores."""
-        log_probs = scores.log_softmax(1)
-        if log_probs.isnan().any():
+    def __init__(self, language: Language, scores: Tensor) -> None:
+        self.vocabulary, self.log_probs = language.vocabulary, scores.log_softmax(1)
+        if self.log_probs.isnan().any():
             raise ValueError(f"{PREFIX} log_probs has a frame with NaN or inf, or with only -inf")
-        labels, ranges = self._labels(log_probs, typed)
+        self.speller = Speller(language, self.log_probs)
+        self.tokens = self.vocabulary.tokens[: scores.shape[1]]
+        self.delimiters = self.vocabulary.delimiters
+
+    def align(self, text: str) -> Alignment:
+        log_probs = self.log_probs
+        listed, gaps = self.speller.words(text)
+        typed, (labels, ranges) = [own.word for own in listed], self._labels(listed, gaps)
         columns = {label: k for k, label in enumerate(dict.fromkeys([BLANK, *labels]))}
-        emissions = self._emissions(log_probs, columns)
+        emissions = self._emissions(columns)
         targets = torch.tensor(
             [columns[label] for label in labels], dtype=torch.int64, device="cpu"
         )
@@ -50,16 +53,17 @@ class Aligner:
         if not score.isfinite():
             raise ValueError(
                 f"{PREFIX} a text of {len(typed)} words, which begins {' '.join(typed[:5])!r}, "
-                f"does not fit the {len(scores)} frames of log_probs"
+                f"does not fit the {len(log_probs)} frames of log_probs"
             )
         if ANY not in columns:  # whose paths overlap, so that their sum is no probability
             score = -ctc_loss(emissions, targets, reduction="sum", normalize=False)
 
         on_path = emissions.gather(1, path[:, None])[_MARGIN:-_MARGIN, 0].tolist()
-        runs = (spans - _MARGIN).clamp(0, len(scores)).tolist()
-        spoken = self.is_letter[log_probs.argmax(1)].tolist() if ANY in columns else []
+        runs = (spans - _MARGIN).clamp(0, len(log_probs)).tolist()
+        best = log_probs.argmax(1).tolist() if ANY in columns else []
+        spoken = [bool(self.tokens[c].text) for c in best]
         words = []
-        for text, own in zip(typed, ranges, strict=True):
+        for word, own in zip(typed, ranges, strict=True):
             frames: list[int] = []
             for k in own:
                 run = range(*runs[k])
@@ -68,31 +72,28 @@ class Aligner:
                 elif labels[k] not in self.delimiters:
                     frames += run
             if not frames:
-                words.append(Word(text, runs[own[0]][0], runs[own[0]][0], 0.0))
+                words.append(Word(word, runs[own[0]][0], runs[own[0]][0], 0.0))
                 continue
             confidence = math.exp(min(math.fsum(on_path[t] for t in frames) / len(frames), 0))
-            words.append(Word(text, frames[0], frames[-1] + 1, confidence))
-        return min(float(score), 0.0), words
+            words.append(Word(word, frames[0], frames[-1] + 1, confidence))
 
-    def _labels(self, log_probs: Tensor, typed: list[str]) -> tuple[list[int], list[range]]:
+        spelled = []
+        for word, own in zip(typed, ranges, strict=True):
+            if heard := [labels[k] for k in own if labels[k] >= 0 and self.tokens[labels[k]].text]:
+                spelled.append((word, self.speller.language.spelling_of(heard), len(heard)))
+        classes = [label for label in labels if label >= 0]
+        return Alignment(min(float(score), 0.0), words, gaps, spelled, classes)
+
+    def _labels(self, typed: list[Spelled], gaps: list[str]) -> tuple[list[int], list[range]]:
         """The labels to pass through, and which are each word's."""
-        heard, evidence = {}, []
-        if self.longest > 1 or self.has_pieces:
-            heard = self._heard(log_probs)
-            evidence = log_probs.amax(0).clamp(-30).tolist() if len(log_probs) else []
-        spellings = {
-            word: [
-                c for part in self._parts(word, heard) for c in self._spell(part, heard, evidence)
-            ]
-            for word in set(typed)
-        }
+        marked = self.vocabulary.has_pieces or self.vocabulary.has_closers
         labels: list[int] = []
         ranges = []
-        for word in typed:
-            own = spellings[word]
+        for word, gap in zip(typed, gaps, strict=True):
+            own = [ANY if c is None else c for c in word.classes]
             # Beside letters, ANY takes the delimiter's frames, so it needs none of its own.
-            is_parted = labels and (labels[-1] == ANY) == (own[0] == ANY)
-            labels += self.delimiters[:1] if is_parted and not self.has_pieces else []
+            is_parted = gap and labels and (labels[-1] == ANY) == (own[0] == ANY)
+            labels += self.delimiters[:1] if is_parted and not marked else []
             ranges.append(range(len(labels), len(labels) + len(own)))
             labels += own
         if self.delimiters and labels[:1] != [ANY]:
@@ -102,8 +103,10 @@ class Aligner:
             labels.append(EDGE)
         return labels, ranges
 
-    def _emissions(self, log_probs: Tensor, columns: dict[int, int]) -> Tensor:
+    def _emissions(self, columns: dict[int, int]) -> Tensor:
         """(T + margins, labels). The inner frame of a margin has only the blank."""
+        log_probs = self.log_probs
+        blanks = [c for c, token in enumerate(self.tokens) if token.is_silent]
         emissions = log_probs.new_full((len(log_probs) + 2 * _MARGIN, len(columns)), -math.inf)
         real = emissions[_MARGIN:-_MARGIN]
         real.copy_(log_probs[:, [max(label, 0) for label in columns]])
@@ -111,76 +114,10 @@ class Aligner:
             if label == ANY:
                 real[:, k] = log_probs.amax(1) - _YIELD
             elif label == BLANK:
-                real[:, k] = log_probs[:, self.blanks].logsumexp(1)
+                real[:, k] = log_probs[:, blanks].logsumexp(1)
             elif label == EDGE or label in self.delimiters:
                 real[:, k] = log_probs[:, self.delimiters].logsumexp(1)
             if label in (ANY, EDGE):
                 emissions[[0, -1], k] = -1.0 if label == ANY else 0.0
         emissions[:_MARGIN, 0] = emissions[-_MARGIN:, 0] = 0
         return emissions
-
-    def _heard(self, log_probs: Tensor) -> dict[str, list[int]]:
-        """The pieces of each word on the best path."""
-        found = ctc_greedy_decode(log_probs, blank=self.vocabulary.blank)
-        tokens = self.vocabulary.tokens
-        words: list[list[int]] = [[]]
-        for c in found.tokens[: int(found.lengths)].tolist():
-            words += [[]] if tokens[c].starts_word else []
-            if tokens[c].text or (self.has_pieces and tokens[c].starts_word):
-                words[-1].append(c)
-        return {"".join(tokens[c].text for c in word): word for word in words}
-
-    def _parts(self, word: str, heard: dict[str, list[int]]) -> list[str]:
-        """Word pieces that lack the dash write "ill-disposed" as two words, unless heard as one."""
-        parts = _DASH.split(word)
-        if not self.has_pieces or any(map(self.vocabulary.can_spell, _DASH.findall(word))):
-            return [word]
-        joined = "".join(filter(self.vocabulary.can_spell, self.vocabulary.approximate(word)))
-        return [word] if joined in heard else parts
-
-    def _spell(
-        self, word: str, heard: dict[str, list[int]], evidence: list[float]
-    ) -> Iterator[int]:
-        """Punctuation that the vocabulary lacks is skipped. Other things that it lacks, such as
-        digits, are spoken, so they become ANY."""
-        vocabulary = self.vocabulary
-        kept = [
-            letter
-            for letter in ("" if word == "*" else vocabulary.approximate(word))
-            if letter in vocabulary.letters
-            or letter == "*"
-            or unicodedata.category(letter)[0] in "LNS"
-        ]
-        if not kept:
-            yield ANY
-        for k, (spellable, run) in enumerate(itertools.groupby(kept, vocabulary.can_spell)):
-            text = "".join(run)
-            if not spellable:
-                yield ANY
-            elif k == 0 and text in heard:
-                yield from heard[text]
-            else:
-                yield from self._pieces(text, k == 0, evidence)
-
-    def _pieces(self, text: str, starts_word: bool, evidence: list[float]) -> list[int]:
-        """Word pieces can spell a text in many ways. This takes the one whose pieces score best
-        anywhere in the recording, and of those the shortest."""
-        misplaced, unspelled = 1e3, 1e6
-
-        def cost(c: int) -> float:
-            return 1 - evidence[c] if evidence else 1
-
-        best: list[tuple[float, list[int]]] = [(0, [])]
-        for end in range(1, len(text) + 1):
-            ways = [(best[-1][0] + unspelled, [*best[-1][1], ANY])]
-            for begin in range(max(end - self.longest, 0), end):
-                total, before = best[begin]
-                opens = self.has_pieces and starts_word and begin == 0
-                for marked in False, True:
-                    if (c := self.classes.get(Token(text[begin:end], marked))) is None:
-                        continue
-                    ways.append((total + cost(c) + misplaced * (marked != opens), [*before, c]))
-                    if opens and not marked and self.delimiters:
-                        ways.append((cost(self.delimiters[0]) + cost(c), [self.delimiters[0], c]))
-            best.append(min(ways))
-        return best[-1][1]

@@ -1,5 +1,6 @@
 """Decoding while the frames still arrive."""
 
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -9,8 +10,16 @@ import torch
 from torch import Tensor
 
 from torchops._native import _C
-from torchops.text._checks import PREFIX, as_scores, warn_of_probabilities
-from torchops.text.transcript import Transcript, Word
+from torchops.text._checks import PREFIX
+from torchops.text._language import Language
+from torchops.text._scores import (
+    PADDING,
+    as_scores,
+    safe_after_fork,
+    unpadded_lengths,
+    warn_of_probabilities,
+)
+from torchops.text.transcript import Transcript, Word, noting
 
 
 class _Link(NamedTuple):
@@ -23,13 +32,15 @@ class _Link(NamedTuple):
 class _Words(Sequence[Word]):
     """A transcript's words, shared with the transcripts before it and listed only when read."""
 
-    def __init__(self, last: _Link | None) -> None:
-        self._last = last
+    def __init__(self, last: _Link | None, settled: int) -> None:
+        """Those that start before the frame `settled` are final."""
+        self._last, self._settled = last, settled
 
     def _backwards(self) -> Iterator[Word]:
         link = self._last
         while link:
-            yield link.word
+            word = link.word
+            yield word if word.start < self._settled else noting(Word(*word), final=False)
             link = link.before
 
     @cached_property
@@ -65,47 +76,56 @@ class _Words(Sequence[Word]):
 class Stream:
     """One recording's search, made by `CTCDecoder.stream`."""
 
-    def __init__(self, problem: _C.WordDecoding, classes: int, separator: str) -> None:
-        self._search, self._classes, self._separator = _C.WordStream(problem), classes, separator
+    def __init__(self, problem: _C.WordDecoding, language: Language) -> None:
+        self._search, self._language = _C.WordStream(problem), language
         self._last: _Link | None = None
         self._text = ""
+        self._classes = 0  # those of the first chunk
         self._has_frames = False
         self._obstacle: str | None = None
         self._lock = threading.Lock()
 
+    @safe_after_fork
     def push(self, chunk: Tensor) -> Transcript:
         """Takes the next (T, C) frames, and returns what one call on all so far would."""
-        scores = as_scores("chunk", chunk, self._classes)
-        if scores.dim() != 2:
-            raise ValueError(f"{PREFIX} chunk must have shape (T, C), got {tuple(scores.shape)}")
-        if len(scores) and not self._has_frames:
+        scores = as_scores("chunk", chunk, self._language.vocabulary)
+        if scores.dim() != 2 or self._classes not in (0, scores.shape[1]):
+            shape = f"(T, {self._classes or 'C'})"
+            raise ValueError(f"{PREFIX} chunk must have shape {shape}, got {tuple(scores.shape)}")
+        frames, self._classes = scores.shape
+        if frames and scores[-1, 0].item() == PADDING:
+            scores = scores[: unpadded_lengths(scores[None])[0]]
+        if not self._has_frames and len(scores):
             warn_of_probabilities("chunk", scores)
             self._has_frames = True
         return self._advance(scores, None)
 
     def finish(self) -> Transcript:
         """Ends the stream, and returns what one call on all its frames would."""
-        found = self._advance(torch.empty(0, self._classes, device="cpu"), "has finished")
-        return found._replace(words=list(found.words))
+        classes = self._classes or len(self._language.vocabulary.tokens)
+        found = self._advance(torch.empty(0, classes, device="cpu"), "has finished")
+        return found._replace(words=list(_Words(self._last, sys.maxsize)))
 
     def _advance(self, scores: Tensor, then: str | None) -> Transcript:
         with self._lock:
             if self._obstacle:
                 raise RuntimeError(f"{PREFIX} this stream {self._obstacle}. Start another")
             self._obstacle = "was cut short in the middle of a chunk"
-            [(score, first_frame, words)] = self._search.push(scores)
-            self._revise(first_frame, list(map(Word._make, words)))
+            [(score, acoustic, lm, first_frame, words, marks)], settled = self._search.push(scores)
+            self._revise(first_frame, *self._language.words_of(words, marks))
             self._obstacle = then
-            return Transcript(self._text, score, _Words(self._last))
+            found = Transcript(self._text, score, _Words(self._last, settled))
+            return noting(found, acoustic_score=acoustic, lm_score=lm)
 
-    def _revise(self, first_frame: int, words: list[Word]) -> None:
+    def _revise(self, first_frame: int, words: list[Word], gaps: list[str]) -> None:
         """Replaces the words from `first_frame` on."""
         last = self._last
         while last and last.word.start >= first_frame:
             last = last.before
-        kept = [self._text[: last.letters]] if last else []
-        self._text = self._separator.join(kept + [word.text for word in words])
-        for word in words:
-            count, start = (last.words, last.letters + len(self._separator)) if last else (0, 0)
-            last = _Link(word, last, count + 1, start + len(word.text))
-        self._last = last
+        count, letters = (last.words, last.letters) if last else (0, 0)
+        parts = [self._text[:letters]]
+        for word, gap in zip(words, gaps, strict=True):
+            parts.append(gap + word.text if last else word.text)
+            count, letters = count + 1, letters + len(parts[-1])
+            last = _Link(word, last, count, letters)
+        self._text, self._last = "".join(parts), last

@@ -13,6 +13,7 @@ struct OnsetPath {
   };
   static constexpr bool kNeedsProbabilities = false;
 
+  static int32_t token_of(int32_t label) { return label; }
   Onset onset_of(int32_t, int32_t frame) const { return {onset, frame}; }
   void hold(int32_t, float) {}
 
@@ -98,7 +99,7 @@ class TokenSearch : PrefixBeam<S, OnsetPath, NoNote> {
     int64_t* frames = problem_.onsets + row * problem_.frames;
     int64_t count = 0;
     for (int32_t prefix = own.prefix, onset = own.best_path().onset; prefix != kRoot; ++count) {
-      tokens[count] = Beam::prefixes_[prefix].token;
+      tokens[count] = Beam::prefixes_[prefix].label;
       frames[count] = Beam::onsets_[onset].frame;
       prefix = Beam::prefixes_[prefix].parent;
       onset = Beam::onsets_[onset].parent;

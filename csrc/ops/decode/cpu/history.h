@@ -1,6 +1,7 @@
 // What the beam search remembers of its hypotheses: lists that share their beginnings, as trees.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <new>
 #include <utility>
@@ -34,6 +35,27 @@ class Tree {
     return a;
   }
 
+  // The last that is common to the ids for which each(visit) calls visit(id), which descend from
+  // `known`. It costs a step for each node between them and `known`.
+  template <class Each>
+  int32_t ancestor_of_all(int32_t known, Each each) {
+    enum : uint8_t { kUnseen, kOnFirstLine, kOnAnother };
+    seen_.resize(size());
+    int32_t lowest = kNone;
+    each([&](int32_t id) {
+      const bool is_first = lowest == kNone;
+      if (is_first) lowest = id;
+      for (; id != known && seen_[id] == kUnseen; id = nodes_[id].parent) {
+        seen_[id] = is_first ? kOnFirstLine : kOnAnother;
+      }
+      if (!is_first && (id == known || seen_[id] == kOnFirstLine)) lowest = std::min(lowest, id);
+    });
+    each([&](int32_t id) {
+      while (std::exchange(seen_[id], kUnseen) != kUnseen) id = nodes_[id].parent;
+    });
+    return lowest == kNone ? known : lowest;
+  }
+
   // True once the tree has doubled, so pruning costs a constant per node.
   bool needs_pruning() const { return size() > crowded_; }
 
@@ -63,11 +85,12 @@ class Tree {
 
   std::vector<Node> nodes_;
   std::vector<int32_t> renumbered_;
+  std::vector<uint8_t> seen_;
   int64_t crowded_ = kSlack;
 };
 
 struct Prefix {
-  int32_t parent = kRoot, token = kNone;
+  int32_t parent = kRoot, label = kNone;
   int32_t place = kNone;  // in the beam
   int32_t first_child = kNone, next_sibling = kNone;
 };
@@ -76,12 +99,12 @@ struct Prefix {
 // known as the parent of its children.
 class PrefixTree : public Tree<Prefix> {
  public:
-  int32_t child(int32_t parent, int32_t token) {
+  int32_t child(int32_t parent, int32_t label) {
     PrefixTree& nodes = *this;
     for (int32_t id = nodes[parent].first_child; id != kNone; id = nodes[id].next_sibling) {
-      if (nodes[id].token == token) return id;
+      if (nodes[id].label == label) return id;
     }
-    return link(add({.parent = parent, .token = token}));
+    return link(add({.parent = parent, .label = label}));
   }
 
   template <class EachInUse>

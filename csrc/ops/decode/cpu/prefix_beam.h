@@ -26,9 +26,9 @@ TORCHOPS_INLINE V log_add(V a, V b) {
   return high + log(1 + exp_of_gap(gap));
 }
 
-// The prefix at `place` in the beam, followed by `token`. With the blank it is that prefix itself.
+// The prefix at `place` in the beam, followed by a token. With the blank it is that prefix itself.
 struct Candidate {
-  int32_t place, token;
+  int32_t place, label;
 };
 
 template <class T>
@@ -42,9 +42,10 @@ struct Masses {
 // the extensions that it wants to `candidates_`, and calls form_next_beam and prune_history.
 //
 // The same recurrence with max for + finds each prefix's likeliest single path. A Path has its
-// `score` and the id of its last `onset`; onset_of(token, frame) makes the next one, and
-// hold(frame, log_prob) notes a frame spent on a token. A Note is what the search knows of a
-// prefix, its `gain` included.
+// `score` and the id of its last `onset`; onset_of(label, frame) makes the next one, and
+// hold(frame, log_prob) notes a frame spent on a token. A search may read one token in several
+// ways, each a label of its own that makes another prefix: Path::token_of(label) is the class. A
+// Note is what the search knows of a prefix, its `gain` included.
 template <class S, class Path, class Note>
 class PrefixBeam {
  protected:
@@ -52,7 +53,7 @@ class PrefixBeam {
 
   struct Hypothesis {
     int32_t prefix, parent;  // in the prefix tree
-    int32_t token;           // the last one; the blank for the empty prefix
+    int32_t token, label;    // the last one; the blank for the empty prefix
     [[no_unique_address]] Note note;
     Path to_blank, to_token;
 
@@ -73,7 +74,7 @@ class PrefixBeam {
     prefixes_.reset();
     onsets_.reset();
     prefixes_[kRoot].place = 0;
-    beam_[0] = {kRoot, kRoot, blank_, note, {0, kRoot}, {-kInfinity<double>, kRoot}};
+    beam_[0] = {kRoot, kRoot, blank_, blank_, note, {0, kRoot}, {-kInfinity<double>, kRoot}};
     masses_.blank[0] = masses_.total[0] = 0;
     masses_.token[0] = -kInfinity<T>;
     size_ = 1;
@@ -130,15 +131,16 @@ class PrefixBeam {
   }
 
   // open(q, token) for each q in the beam. An extension that is in the beam has had its share.
-  const T* open_masses(int32_t token) {
-    const int32_t first = first_ending_in_[token];
+  const T* open_masses(int32_t label) {
+    const int32_t first = first_ending_in_[Path::token_of(label)];
     if (first == kNone) return masses_.total.data();
     std::copy_n(masses_.total.data(), size_, open_.data());
     for (int32_t place = first; place != kNone; place = links_[place].next_alike) {
       open_[place] = masses_.blank[place];
     }
     for (int32_t place = first; place != kNone; place = links_[place].next_alike) {
-      if (links_[place].parent != kNone) open_[links_[place].parent] = -kInfinity<T>;
+      const int32_t parent = links_[place].parent;
+      if (parent != kNone && beam_[place].label == label) open_[parent] = -kInfinity<T>;
     }
     return open_.data();
   }
@@ -149,7 +151,7 @@ class PrefixBeam {
     candidates_.raise_floor(floor < best ? floor : std::nextafter(best, -kInfinity<T>));
   }
 
-  // The candidates become the beam. note_after(place, token) describes an extension.
+  // The candidates become the beam. note_after(place, label) describes an extension.
   template <class NoteAfter>
   void form_next_beam(NoteAfter note_after) {
     for (int32_t place = 0; place < size_; ++place) {
@@ -161,18 +163,18 @@ class PrefixBeam {
     log_scale_ += best;
     const T log_sum = Path::kNeedsProbabilities ? std::log1p(peak_.others) : 0;
     for (int32_t k = 0; k < size_; ++k) {
-      const auto [place, token] = candidates_.item(k);
+      const auto [place, label] = candidates_.item(k);
       const T total = masses_.total[k] = candidates_.score(k) - best;
       Hypothesis& next = next_beam_[k];
-      if (token == blank_) {
+      if (label == blank_) {
         masses_.blank[k] = advanced_.blank[place] - best;
         masses_.token[k] = advanced_.token[place] - best;
         continue_into(next, place);
       } else {
         masses_.blank[k] = -kInfinity<T>;
         masses_.token[k] = total;
-        extend_into(next, place, token);
-        next.note = note_after(place, token);
+        extend_into(next, place, label);
+        next.note = note_after(place, label);
       }
       next.to_token.score += emission(next.token);
       next.to_token.hold(frame_, emission(next.token) - log_sum);
@@ -181,10 +183,10 @@ class PrefixBeam {
     std::swap(beam_, next_beam_);
   }
 
-  // Adds the paths at `other` to those at `place`, which must have the same future.
-  void pool(int32_t place, int32_t other) {
+  // Adds the paths at `other`, with `gain`, to those at `place`, which must have the same future.
+  void pool(int32_t place, int32_t other, T gain) {
     const auto add = [&](const cpu::Buffer<T>& masses) {
-      const auto [low, high] = std::minmax(masses[place], masses[other]);
+      const auto [low, high] = std::minmax({masses[place], masses[other] + gain});
       masses[place] = low == -kInfinity<T> ? high : high + std::log1p(std::exp(low - high));
     };
     add(masses_.blank), add(masses_.token), add(masses_.total);
@@ -255,20 +257,20 @@ class PrefixBeam {
     next.to_blank.score += blank_emission_;
     if (const int32_t parent = links_[place].parent; parent != kNone) {
       const Path& open = beam_[parent].open_path(next.token);
-      if (open.score > next.to_token.score) next.to_token = with_onset(open, next.token);
+      if (open.score > next.to_token.score) next.to_token = with_onset(open, next.label);
     }
   }
 
-  void extend_into(Hypothesis& next, int32_t place, int32_t token) {
+  void extend_into(Hypothesis& next, int32_t place, int32_t label) {
     next.parent = beam_[place].prefix;
-    next.prefix = prefixes_.child(next.parent, token);
-    next.token = token;
-    next.to_token = with_onset(beam_[place].open_path(token), token);
+    next.prefix = prefixes_.child(next.parent, label);
+    next.token = Path::token_of(next.label = label);
+    next.to_token = with_onset(beam_[place].open_path(next.token), label);
     next.to_blank = {-kInfinity<double>, next.to_token.onset};
   }
 
-  Path with_onset(const Path& path, int32_t token) {
-    return {path.score, onsets_.add(path.onset_of(token, frame_))};
+  Path with_onset(const Path& path, int32_t label) {
+    return {path.score, onsets_.add(path.onset_of(label, frame_))};
   }
 
   struct Links {

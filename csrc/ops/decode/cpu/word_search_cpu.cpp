@@ -8,6 +8,7 @@
 #include "core/errors.h"
 #include "ops/decode/cpu/prefix_beam.h"
 #include "ops/decode/cpu/word_path.h"
+#include "ops/decode/words/oracle.h"
 #include "ops/decode/words/reader.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -16,7 +17,7 @@ namespace {
 struct WordNote {
   Reading reading;
   uint64_t future;  // a hash of all that decides the gains to come
-  Answer answer;    // about the unfinished word; a bound until `asked`
+  Answer answer;    // about the unfinished word; a bound until `asked`, or if it has homophones
   bool asked;
   float gain;
   float room[2];  // for a token that goes on with the word, or starts another
@@ -24,69 +25,108 @@ struct WordNote {
 
 class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote> {
  public:
-  explicit TextSearch(const WordDecoding& problem)
-      : PrefixBeam(problem.classes(), problem.language->blank, problem.beam),
+  TextSearch(const WordDecoding& problem, int64_t classes)
+      : PrefixBeam(classes, problem.language->spelling.blank, problem.beam),
         problem_(problem),
         language_(*problem.language),
-        tokens_(language_.tokens),
-        reader_(problem) {
-    for (int32_t c = 0; c < classes_; ++c) {
-      const Token& token = tokens_[c];
-      if (token.is_silent() && c != blank_) other_blanks_.push_back(c);
-      has_word_pieces_ |= token.starts_word && !token.text.empty();
-      token_rooms_[0][c] = token.starts_word || token.is_silent() ? -kInfinity<float> : 0;
-      token_rooms_[1][c] =
-          token.starts_word ? reader_.room_for_opening(token.text) : -kInfinity<float>;
-    }
+        tokens_(language_.spelling.tokens),
+        reader_(problem),
+        oracle_(language_) {
+    Checks("CTCDecoder")(classes <= 1 << kTokenBits && language_.words.most_alike() < kMostWays,
+                         "there are too many tokens, or too many words with one spelling");
+    find_rooms_of_tokens();
   }
 
   void restart() override {
-    if (language_.model) answers_ = language_.model->cache();
-    start(note_of(reader_.start(), 0, blank_));
-    reported_ = kRoot;
+    start(note_of(reader_.start(oracle_.restart()), 0, blank_));
+    reported_ = settled_ = kRoot;
     overflowed_ = false;
   }
 
   void push(const float* scores, int64_t frames, int64_t stride, Watch& watch) override {
     Checks("CTCDecoder")(frame_ + frames < INT32_MAX,
                          "a sequence must have fewer than 2^31 frames");
-    watch_ = &watch;
+    oracle_.watch = &watch;
     for (int64_t t = 0; t < frames; ++t) {
       const float* upcoming = scores + std::min(t + 1, frames - 1) * stride;
       if (!read_frame(scores + t * stride, upcoming, watch)) continue;
-      if (answers_ && answers_->is_full()) move_to_new_cache();
+      oracle_.make_room([&](auto translate) {
+        for (Hypothesis& own : std::span(beam_.data(), size_)) {
+          translate(own.note.reading.state), translate(own.note.answer.state);
+          own.note.future = future_of(own.note.reading, own.token);
+        }
+      });
       advance_masses(silence());
       choose_extensions();
       if (language_.words_alone) keep_a_way_to_end();
-      form_next_beam([&](int32_t place, int32_t token) {
-        const Reading next = reading_after(place, token);
-        return note_of(next, gain_of(place, next), token);
+      form_next_beam([&](int32_t place, int32_t label) {
+        const Reading next = reading_after(place, label);
+        return note_of(next, gain_of(place, next), WordPath::token_of(label));
       });
       recombine();
-      prune_history(reported_);
+      prune_history(reported_, settled_);
     }
   }
 
   std::vector<Transcript> report(Watch& watch) override {
-    watch_ = &watch;
+    oracle_.watch = &watch;
     const std::vector<Ending> endings = best_endings();
     if (endings.empty()) {
       reported_ = kRoot;
-      return {{log_scale() - kInfinity<double>, 0, {}}};
+      const double score = log_scale() - kInfinity<double>;
+      return {{score, score, 0, 0, {}}};
     }
     std::vector<Transcript> found;
-    for (const Ending& ending : endings) {
-      const WordPath& path = *ending.path;
-      const int32_t since = found.empty() ? onsets_.common_ancestor(path.onset, reported_) : kRoot;
-      found.push_back(read_words(path, since, onsets_, tokens_));
-      found.back().score = ending.score();
+    for (const Ending& own : endings) {
+      const int32_t shared =
+          found.empty() ? onsets_.common_ancestor(own.path->onset, reported_) : kRoot;
+      const int32_t since = start_of_word(shared, onsets_);
+      found.push_back({own.score(), std::min(own.ctc, 0.0), own.lm_score, onsets_[since].frame,
+                       read_words(*own.path, since, own.choice, onsets_, tokens_)});
     }
     reported_ = endings[0].path->onset;
     return found;
   }
 
+  // Every path that the search may yet report descends from one of these.
+  int32_t settled_frame() override {
+    settled_ = onsets_.ancestor_of_all(settled_, [&](auto visit) {
+      for (const Hypothesis& own : std::span(beam_.data(), size_)) {
+        visit(own.to_blank.onset), visit(own.to_token.onset);
+      }
+    });
+    return onsets_[start_of_word(settled_, onsets_)].frame;
+  }
+
  private:
-  static constexpr uint64_t kSentenceEnd = 1, kForeignWord = 2;  // in place of a word's hash
+  // A way that no text allows a token has no room, and nor has one that no token takes after a
+  // text.
+  void find_rooms_of_tokens() {
+    const auto& joints = language_.spelling.joints;
+    uint8_t of_front[kEdges] = {};
+    bool is_front[kEdges] = {}, is_edge[kEdges] = {true, true};
+    for (const auto& script : language_.spelling.scripts)
+      is_edge[script.edge] = is_edge[kInside] = true;
+    for (const Token& token : tokens_) {
+      is_front[token.front] |= !token.is_silent(), is_edge[kClosed] |= token.ends_word;
+    }
+    for (int edge = 0; edge < kEdges; ++edge) {
+      for (int front = 0; front < kEdges; ++front) {
+        if (!is_edge[edge] || !is_front[front]) continue;
+        of_front[front] |= joints[edge][front], of_edge_[edge] |= joints[edge][front];
+      }
+    }
+    for (int32_t c = 0; c < classes_; ++c) {
+      const Token& token = tokens_[c];
+      const uint8_t ways = token.is_silent() ? 0 : of_front[token.front];
+      if (token.is_silent() && c != blank_) other_blanks_.push_back(c);
+      has_word_pieces_ |= ways & kParts && !token.text.empty();
+      const double within = reader_.room_within(token);
+      token_rooms_[0][c] = ways & ~kParts ? within : -kInfinity<float>;
+      token_rooms_[1][c] =
+          ways & kParts ? within + reader_.room_for_opening(token) : -kInfinity<float>;
+    }
+  }
 
   // The emission of the blank, together with the tokens that spell nothing.
   float silence() const {
@@ -97,55 +137,72 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
     return top + std::log(sum + std::exp(emission(blank_) - top));
   }
 
+  bool needs_model(const Reading& own) const {
+    return language_.has_model() && !language_.scores_tokens && own.in_word() &&
+           reader_.can_end(own);
+  }
+
   WordNote note_of(const Reading& reading, float gain, int32_t token) const {
-    const bool needs_model = answers_ && reading.in_word() && reader_.can_end(reading);
-    WordNote note{reading, future_of(reading, token), {}, !needs_model, gain, {}};
-    if (needs_model) note.answer = reader_.best_answer(reading);
-    note.room[0] = reader_.room_for_letters(reading);
+    const bool asks = needs_model(reading);
+    const Answer answer = asks ? reader_.best_answer(reading) : Answer{0, reading.state};
+    WordNote note{reading, future_of(reading, token), answer, !asks, gain, {}};
+    const bool may_go_on = of_edge_[reading.edge] & ~kParts;
+    note.room[0] = may_go_on ? reader_.room_for_letters(reading) : -kInfinity<float>;
     note.room[1] = room_for_next_word(note);
     return note;
   }
 
-  static uint64_t future_of(const Reading& own, int32_t token) {
+  uint64_t future_of(const Reading& own, int32_t token) const {
     const uint64_t states = uint64_t(own.state) << 32 | own.hot;
-    return mix(mix(mix(own.word, states), own.last_word), token);
+    const uint64_t paid = language_.foreign ? own.tokens : 0;  // if the word proves unknown
+    return mix(mix(mix(own.word, states), own.last_word), paid << 32 | token);
   }
 
   float room_for_next_word(const WordNote& note) const {
-    if (!reader_.can_end(note.reading)) return -kInfinity<float>;
-    const Reading ended = reader_.with_word_end(note.reading, note.answer);
+    if (!(of_edge_[note.reading.edge] & kParts) || !reader_.can_end(note.reading))
+      return -kInfinity<float>;
+    const Reading ended = reader_.with_word_end(note.reading, note.answer, 0);
     const double letters = has_word_pieces_ ? reader_.room_for_hotword(ended) : 0;
     return reader_.worth(ended) - reader_.worth(note.reading) + letters;
   }
 
-  Answer answer_for(const Hypothesis& own) const {
+  Answer answer_for(const Hypothesis& own, int32_t choice) const {
     const Reading& reading = own.note.reading;
     if (own.note.asked) return own.note.answer;
-    if (reader_.is_foreign(reading)) {
-      return answers_->get(reading.state, kForeignWord, *watch_, [] { return "<unk>"; });
+    if (reader_.is_known(reading)) {
+      return oracle_.about(reading.state, language_.words.numbers(reading.known)[choice]);
     }
-    return answers_->get(reading.state, reading.word, *watch_, [&] {
+    if (language_.foreign) return oracle_.about(reading.state, language_.foreign->number);
+    return oracle_.about_unlisted(reading.state, reading.word, [&] {
       std::string word;
       for (int32_t id = own.prefix; id != kRoot; id = prefixes_[id].parent) {
-        const Token& token = tokens_[prefixes_[id].token];
+        const Token& token = tokens_[WordPath::token_of(prefixes_[id].label)];
         word.append(token.text.rbegin(), token.text.rend());
-        if (token.starts_word) break;
+        if (way_of(prefixes_[id].label) > 0) break;
       }
       std::reverse(word.begin(), word.end());
       return word;
     });
   }
 
-  TORCHOPS_INLINE Reading reading_after(int32_t place, int32_t token) {
+  TORCHOPS_INLINE Reading with_word_end(int32_t place, int32_t choice) {
     WordNote& note = beam_[place].note;
-    const Token& next = tokens_[token];
-    if (!next.starts_word) return reader_.with_letters(note.reading, next.text);
-    if (!note.asked) {
-      note.answer = answer_for(beam_[place]);
+    const Answer answer = note.asked ? note.answer : answer_for(beam_[place], choice);
+    if (!note.asked && reader_.choices(note.reading) == 1) {
+      note.answer = answer;
       note.asked = true;
       rooms_[1][place] = note.room[1] = room_for_next_word(note);
     }
-    return reader_.with_letters(reader_.with_word_end(note.reading, note.answer), next.text);
+    return reader_.with_word_end(note.reading, answer, choice);
+  }
+
+  TORCHOPS_INLINE Reading reading_after(int32_t place, int32_t label) {
+    const Token& token = tokens_[WordPath::token_of(label)];
+    const int32_t way = way_of(label);
+    const Reading next =
+        reader_.with_token(way ? with_word_end(place, way - 1) : beam_[place].note.reading, token);
+    if (!language_.scores_tokens || token.number < 0) return next;
+    return reader_.with_answer(next, oracle_.about(next.state, token.number));
   }
 
   TORCHOPS_INLINE float gain_of(int32_t place, const Reading& next) const {
@@ -155,7 +212,9 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
   // Tries the likelier classes first, in bands, which raises the floor soonest.
   void choose_extensions() {
     float reach[2] = {-kInfinity<float>, -kInfinity<float>};
+    most_choices_ = 1;
     for (int32_t place = 0; place < size_; ++place) {
+      most_choices_ = std::max(most_choices_, reader_.choices(beam_[place].note.reading));
       for (const int kind : {0, 1}) {
         rooms_[kind][place] = beam_[place].note.room[kind];
         reach[kind] = std::max(reach[kind], masses_.total[place] + rooms_[kind][place]);
@@ -202,24 +261,32 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
   }
 
   void offer_extensions(int32_t token) {
-    const bool kind = tokens_[token].starts_word;
-    const float *open = open_masses(token), *rooms = rooms_[kind].data();
-    const float own = emission(token), at_most = own + token_rooms_[kind][token];
-    for (int64_t first = 0; first < size_; first += kLanes<float>) {
-      const Vec<float> bounds = load(open + first) + load(rooms + first) + at_most;
-      each_above_floor(bounds, first, size_, [&](int32_t place) {
-        const float gain = gain_of(place, reading_after(place, token));
-        candidates_.offer(open[place] + gain + own, {place, token});
-      });
+    const int32_t first_way = token_rooms_[0][token] > -kInfinity<float> ? 0 : 1;
+    const int32_t last_way = token_rooms_[1][token] > -kInfinity<float> ? most_choices_ : 0;
+    for (int32_t way = first_way; way <= last_way; ++way) {
+      const int32_t label = label_of(token, way);
+      const bool parts = way > 0;
+      const float *open = open_masses(label), *rooms = rooms_[parts].data();
+      const float own = emission(token), at_most = own + token_rooms_[parts][token];
+      for (int64_t first = 0; first < size_; first += kLanes<float>) {
+        const Vec<float> bounds = load(open + first) + load(rooms + first) + at_most;
+        each_above_floor(bounds, first, size_, [&](int32_t place) {
+          const Reading& before = beam_[place].note.reading;
+          if (!reader_.allows(before, tokens_[token], parts)) return;
+          if (way > 1 && way > reader_.choices(before)) return;
+          const float gain = gain_of(place, reading_after(place, label));
+          candidates_.offer(open[place] + gain + own, {place, label});
+        });
+      }
     }
   }
 
   // Under a lexicon the frames may end while every prefix is in mid-word. So one that is not stays.
   void keep_a_way_to_end() {
     for (int64_t k = 0; k < candidates_.size(); ++k) {
-      const auto [place, token] = candidates_.item(k);
+      const auto [place, label] = candidates_.item(k);
       const Reading& own = beam_[place].note.reading;
-      if (reader_.can_end(token == blank_ ? own : reading_after(place, token))) return;
+      if (reader_.can_end(label == blank_ ? own : reading_after(place, label))) return;
     }
     int32_t kept = kNone;
     float best = -kInfinity<float>;
@@ -257,28 +324,32 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
       }
       const bool wins = masses_.total[place] > masses_.total[*rival];
       leaving_.push_back(wins ? std::exchange(*rival, place) : place);
-      if (is_twin) pool(*rival, leaving_.back());
+      // Through other tokens, the two may have come to other guesses.
+      const auto guess = [&](int32_t own) { return reader_.guess(beam_[own].note.reading); };
+      if (is_twin) pool(*rival, leaving_.back(), guess(*rival) - guess(leaving_.back()));
     }
     std::sort(leaving_.begin(), leaving_.end(), std::greater());
     for (const int32_t place : leaving_) remove(place);
   }
 
-  void move_to_new_cache() {
-    const std::shared_ptr<AnswerCache> old = std::exchange(answers_, language_.model->cache());
-    for (Hypothesis& own : std::span(beam_.data(), size_)) {
-      WordNote& note = own.note;
-      note.reading.state = answers_->adopt(*old, note.reading.state);
-      note.answer.state = answers_->adopt(*old, note.answer.state);
-      note.future = future_of(note.reading, own.token);
-    }
-  }
-
   struct Ending {
-    double ctc, earned;
+    double ctc, earned, lm_score;
     const WordPath* path;
+    int32_t choice;
 
     // Rounding can lift a nearly certain text's probability above 1.
     double score() const { return std::min(ctc, 0.0) + earned; }
+
+    // Other paths to the same text, which in other tokens may have earned otherwise.
+    void add(const Ending& other) {
+      const auto sum = [](double a, double b) {
+        return std::max(a, b) + std::log1p(std::exp(-std::abs(a - b)));
+      };
+      const double total = sum(ctc + earned, other.ctc + other.earned);
+      const double both = sum(ctc, other.ctc);
+      if (other.path->score > path->score) *this = other;
+      ctc = both, earned = total - both;
+    }
   };
 
   // Changes nothing, so a stream's reports do not change its search.
@@ -288,28 +359,21 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
     const double scale = log_scale();
     for (int32_t place = 0; place < size_; ++place) {
       const Hypothesis& own = beam_[place];
-      if (!reader_.can_end(own.note.reading)) continue;
-      const Reading ended = reader_.with_word_end(own.note.reading, answer_for(own));
-      const double ctc = scale + masses_.total[place] - reader_.worth(own.note.reading);
-      const auto [entry, is_new] = of_text.try_emplace(ended.text, endings.size());
-      if (is_new) {
-        endings.push_back({ctc, ended.earned + sentence_end(ended.state), &own.best_path()});
-        continue;
+      const Reading& reading = own.note.reading;
+      if (!reader_.can_end(reading)) continue;
+      const double ctc = scale + masses_.total[place] - reader_.worth(reading);
+      for (int32_t choice = 0; choice < reader_.choices(reading); ++choice) {
+        Reading ended = reader_.with_word_end(reading, answer_for(own, choice), choice);
+        ended = reader_.with_answer(ended, {oracle_.about_end(ended.state), 0});
+        const Ending ending{ctc, ended.earned, ended.lm_score, &own.best_path(), choice};
+        if (!(ending.score() > -kInfinity<double>)) continue;
+        const auto [entry, is_new] = of_text.try_emplace(ended.text, endings.size());
+        is_new ? endings.push_back(ending) : endings[entry->second].add(ending);
       }
-      Ending& same = endings[entry->second];
-      same.ctc = std::max(same.ctc, ctc) + std::log1p(std::exp(-std::abs(same.ctc - ctc)));
-      if (own.best_path().score > same.path->score) same.path = &own.best_path();
     }
-    std::erase_if(endings, [](const Ending& own) { return !(own.score() > -kInfinity<double>); });
     std::ranges::stable_sort(endings, std::greater(), &Ending::score);
-    endings.resize(std::min<size_t>(endings.size(), problem_.n_best));
+    endings.resize(std::min<size_t>(endings.size(), problem_.reported));
     return endings;
-  }
-
-  double sentence_end(int32_t state) const {
-    if (!answers_) return 0;
-    return reader_.weighted(
-        answers_->get(state, kSentenceEnd, *watch_, [] { return std::nullopt; }));
   }
 
   const WordDecoding& problem_;
@@ -320,21 +384,23 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
   bool has_word_pieces_ = false;
   // Like a prefix's `room`, by kind; -inf under the kind that the token is not.
   cpu::Buffer<float> token_rooms_[2]{cpu::Buffer<float>(classes_), cpu::Buffer<float>(classes_)};
+  uint8_t of_edge_[kEdges] = {};  // the joints that some token has with a text that ends so
 
-  std::shared_ptr<AnswerCache> answers_;
-  Watch* watch_ = nullptr;
+  Oracle oracle_;
+  int32_t settled_ = kRoot;   // an onset that all paths share
   int32_t reported_ = kRoot;  // the last onset of the last report's best path
   bool overflowed_ = false;   // until then the search is exhaustive
 
   // The frame at hand.
   cpu::Buffer<float> rooms_[2]{cpu::Buffer<float>(room_), cpu::Buffer<float>(room_)};
+  int32_t most_choices_ = 1;
   std::vector<int32_t> table_, leaving_;  // of places
 };
 
 }  // namespace
 
-std::unique_ptr<WordSearch> make_word_search(const WordDecoding& problem) {
-  return std::make_unique<TextSearch>(problem);
+std::unique_ptr<WordSearch> make_word_search(const WordDecoding& problem, int64_t classes) {
+  return std::make_unique<TextSearch>(problem, classes);
 }
 
 }  // namespace torchops::TORCHOPS_TARGET

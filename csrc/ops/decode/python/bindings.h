@@ -6,7 +6,17 @@
 
 namespace torchops {
 
-// What torchops.text calls. It also lets the searches see Ctrl-C.
-void bind_word_search(pybind11::module_& module);
+namespace py = pybind11;
+
+// What torchops.text calls. The first also lets the searches see Ctrl-C.
+void bind_word_search(py::module_& module);
+void bind_ngrams(py::module_& module);
+
+// Tokens of single bytes can spell what is not UTF-8.
+inline py::object as_text(const std::string& bytes) {
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), bytes.size(), "replace");
+  if (!text) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(text);
+}
 
 }  // namespace torchops

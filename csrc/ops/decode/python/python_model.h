@@ -7,12 +7,10 @@
 
 namespace torchops {
 
-namespace py = pybind11;
-
 class PythonAnswers final : public AnswerCache {
  public:
-  PythonAnswers(const py::object& model, int64_t capacity)
-      : AnswerCache(capacity), held_(new Held{model.attr("score"), model.attr("end")}) {
+  PythonAnswers(const py::object& model, const py::list& words, int64_t capacity)
+      : AnswerCache(capacity), held_(new Held{model.attr("score"), model.attr("end"), words}) {
     number(model.attr("start")());
   }
 
@@ -31,15 +29,19 @@ class PythonAnswers final : public AnswerCache {
 
   struct Held {
     py::object score, end;
+    py::list words;  // by number
     py::list states = py::list();
     py::dict numbers = py::dict();
   };
 
-  Answer ask(int32_t state, const std::optional<std::string>& word) override {
+  Answer ask(int32_t state, const Question& question) override {
     const py::gil_scoped_acquire gil;
     const py::object before = held_->states[state];
-    if (!word) return {log_prob(held_->end(before)), 0};
-    const py::object reply = held_->score(before, *word);
+    if (std::holds_alternative<std::monostate>(question)) return {log_prob(held_->end(before)), 0};
+    const int32_t* listed = std::get_if<int32_t>(&question);
+    const py::object word =
+        listed ? py::object(held_->words[*listed]) : as_text(std::get<std::string>(question));
+    const py::object reply = held_->score(before, word);
     if (!PyTuple_Check(reply.ptr()) || py::len(reply) != 2) {
       refuse<py::type_error>("score must return (log-probability, state)", reply);
     }
@@ -86,7 +88,8 @@ class PythonAnswers final : public AnswerCache {
 // It is made and destroyed under the GIL.
 class PythonModel final : public LanguageModel {
  public:
-  PythonModel(py::object model, int64_t capacity) : model_(std::move(model)), capacity_(capacity) {}
+  PythonModel(py::object model, py::list words, int64_t capacity)
+      : model_(std::move(model)), words_(std::move(words)), capacity_(capacity) {}
 
   // A worker would otherwise make and drop a Python thread state for every question.
   void attend(const std::function<void()>& work) override {
@@ -98,10 +101,11 @@ class PythonModel final : public LanguageModel {
  private:
   std::shared_ptr<AnswerCache> new_cache() override {
     const py::gil_scoped_acquire gil;
-    return std::make_shared<PythonAnswers>(model_, capacity_);
+    return std::make_shared<PythonAnswers>(model_, words_, capacity_);
   }
 
   py::object model_;
+  py::list words_;
   int64_t capacity_;
 };
 

@@ -1,21 +1,21 @@
-// A language model as the search sees it: numbered states, behind a cache of its answers.
+// A language model that is slow to ask, as the search sees it: numbered states, behind a cache of
+// its answers.
 #pragma once
 
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "ops/decode/watch.h"
+#include "ops/decode/words/hash.h"
 
 namespace torchops {
 
-// Words and texts are known by 64-bit hashes. This adds a value to one.
-constexpr uint64_t mix(uint64_t hash, uint64_t value) {
-  hash = (hash ^ value) * 0x9e3779b97f4a7c15;
-  return hash ^ hash >> 29;
-}
+// The sentence's end, a word or token by its number, or an unlisted word.
+using Question = std::variant<std::monostate, int32_t, std::string>;
 
 struct Answer {
   float log_prob;
@@ -29,7 +29,7 @@ class AnswerCache {
   explicit AnswerCache(int64_t capacity) : capacity_(capacity) {}
   virtual ~AnswerCache() = default;
 
-  // spell() gives the word whose hash is `word`, or nothing for the sentence's end. The model is
+  // spell() gives the question whose hash is `word`. The model is
   // asked by one thread at a time, while the others go on reading.
   template <class Spell>
   Answer get(int32_t state, uint64_t word, Watch& watch, Spell spell) {
@@ -50,10 +50,10 @@ class AnswerCache {
     Answer answer{};
   };
 
-  virtual Answer ask(int32_t state, const std::optional<std::string>& word) = 0;
+  virtual Answer ask(int32_t state, const Question& question) = 0;
 
   std::optional<Answer> find(uint64_t key);
-  Answer fetch(uint64_t key, int32_t state, const std::optional<std::string>& word, Watch& watch);
+  Answer fetch(uint64_t key, int32_t state, const Question& question, Watch& watch);
   Slot& slot_of(uint64_t key);
 
   const int64_t capacity_;

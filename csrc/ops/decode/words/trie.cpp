@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <numeric>
 
 namespace torchops {
 namespace {
@@ -36,7 +36,7 @@ Trie::Trie(std::vector<std::string> words) : nodes_(1) {
 
 int32_t Trie::find(const std::string& word) const {
   int32_t node = kTop;
-  for (const char byte : word) node = child(node, byte);
+  for (size_t k = 0; k < word.size() && node != kOff; ++k) node = child(node, word[k]);
   return node;
 }
 
@@ -48,35 +48,44 @@ void Trie::each_edge(bool deepest_first, Visit visit) {
   }
 }
 
-KnownWords::KnownWords(const std::vector<std::string>& words, const std::vector<float>& log_probs)
-    : Trie(words) {
+KnownWords::KnownWords(const std::vector<std::string>& spellings,
+                       const std::vector<float>& log_probs, const std::vector<int32_t>& numbers)
+    : Trie(spellings), firsts_(size() + 1), numbers_(spellings.size()) {
   constexpr float kLeast = -700;  // whose exponential is still a double
   std::vector<double> masses(size());
-  for (size_t k = 0; k < words.size(); ++k) {
+  std::vector<int32_t> ends;
+  for (size_t k = 0; k < spellings.size(); ++k) {
+    const int32_t node = ends.emplace_back(find(spellings[k]));
     const float log_prob = std::max(log_probs.at(k), kLeast);
-    masses[find(words[k])] += std::exp(double{log_prob});
+    masses[node] += std::exp(double{log_prob});
     rarest_ = std::min(rarest_, log_prob);
+    most_alike_ = std::max(most_alike_, ++firsts_[node]);
   }
+  std::partial_sum(firsts_.begin(), firsts_.end(), firsts_.begin());
+  for (size_t k = ends.size(); k-- > 0;) numbers_[--firsts_[ends[k]]] = numbers.at(k);
   each_edge(true, [&](int32_t parent, int32_t node) {
     masses[parent] += masses[node];
     nodes_[node].outlook = std::min(std::log(masses[node]), 0.0);
   });
 }
 
-Hotwords::Hotwords(const std::vector<std::string>& phrases)
+Hotwords::Hotwords(const std::vector<std::string>& phrases, const std::vector<double>& bonuses)
     : Trie(between_spaces(phrases)), links_(size()), between_words_(empty() ? kTop : 1) {
-  // The bytes from each node to the nearest end of a phrase beyond it.
-  std::vector<float> to_go(size(), std::numeric_limits<float>::infinity()), depth(size());
-  each_edge(true, [&](int32_t parent, int32_t node) {
-    to_go[parent] = std::min(to_go[parent], nodes_[node].is_word ? 1 : to_go[node] + 1);
-  });
+  for (size_t k = 0; k < phrases.size(); ++k) {
+    int32_t node = between_words_, depth = 0;
+    for (const uint8_t byte : phrases[k]) {
+      bytes_[byte] = true;
+      float& outlook = nodes_[node = child(node, byte)].outlook;
+      outlook = std::max<float>(outlook, bonuses.at(k) * ++depth / (phrases[k].size() + 1));
+    }
+    links_[child(node, ' ')].bonus = bonuses.at(k);
+  }
   each_edge(false, [&](int32_t parent, int32_t node) {
     if (parent == kTop) return;
     const int32_t fallback = next(links_[parent].fallback, nodes_[node].byte);
-    links_[node] = {fallback, links_[fallback].matches + nodes_[node].is_word};
-    depth[node] = depth[parent] + 1;
-    const float part = depth[node] / (depth[node] + to_go[node]);
-    nodes_[node].outlook = std::max(part, nodes_[fallback].outlook);
+    links_[node] = {fallback, links_[fallback].bonus + links_[node].bonus};
+    nodes_[node].outlook = std::max(nodes_[node].outlook, nodes_[fallback].outlook);
+    hope_ = std::max(hope_, std::max(links_[node].bonus, 0.0) + nodes_[node].outlook);
   });
 }
 

@@ -1,7 +1,9 @@
 // Sets of words, read a byte of UTF-8 at a time.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,9 +37,9 @@ class Trie {
     return nodes_[first].byte == byte ? first : kOff;
   }
 
- protected:
-  int32_t find(const std::string& word) const;  // which must be in the trie
+  int32_t find(const std::string& word) const;  // or kOff
 
+ protected:
   // Calls visit(parent, child) for each edge, the shallowest or the deepest first.
   template <class Visit>
   void each_edge(bool deepest_first, Visit visit);
@@ -45,27 +47,39 @@ class Trie {
   std::vector<Node> nodes_;
 };
 
-// A node's outlook is the log of the summed probabilities of the words that begin with it.
+// A node's outlook is the log of the summed probabilities of the words that begin with it. Words
+// that sound alike may share a spelling, and so a node.
 class KnownWords : public Trie {
  public:
-  KnownWords(const std::vector<std::string>& words, const std::vector<float>& log_probs);
+  KnownWords(const std::vector<std::string>& spellings, const std::vector<float>& log_probs,
+             const std::vector<int32_t>& numbers);
 
+  // The model's numbers for the words that end at a node, in the order in which they came.
+  std::span<const int32_t> numbers(int32_t node) const {
+    return {numbers_.data() + firsts_[node], numbers_.data() + firsts_[node + 1]};
+  }
+  int32_t most_alike() const { return most_alike_; }
   float rarest() const { return rarest_; }
 
  private:
+  std::vector<int32_t> firsts_, numbers_;
+  int32_t most_alike_ = 1;
   float rarest_ = 0;
 };
 
-// Counts phrases in a text, overlapping ones too (Aho and Corasick). Each is stored between spaces
-// and the text begins with one, so only whole words match. A node's outlook is the largest part of
-// any phrase that the text now ends in, from 0 up to but not including 1.
+// Adds up the bonuses of the phrases in a text, overlapping ones too (Aho and Corasick). Each is
+// stored between spaces and the text begins with one, so only whole words match. A node's outlook
+// is the largest share of a bonus that the text has earned by ending in a part of its phrase.
 class Hotwords : public Trie {
  public:
-  explicit Hotwords(const std::vector<std::string>& phrases);
+  Hotwords(const std::vector<std::string>& phrases, const std::vector<double>& bonuses);
 
   bool empty() const { return size() == 1; }
   int32_t between_words() const { return between_words_; }  // and within no phrase
-  int32_t matches(int32_t node) const { return links_[node].matches; }
+  double bonus(int32_t node) const { return links_[node].bonus; }
+  // The most that any node's bonus and outlook come to.
+  double hope() const { return hope_; }
+  bool has_byte(uint8_t byte) const { return bytes_[byte]; }
 
   int32_t next(int32_t node, uint8_t byte) const {
     for (; node != kTop; node = links_[node].fallback) {
@@ -77,11 +91,13 @@ class Hotwords : public Trie {
  private:
   struct Links {
     int32_t fallback = kTop;  // the longest proper suffix that is a node
-    int32_t matches = 0;      // the phrases that end here
+    double bonus = 0;         // of the phrases that end here
   };
 
   std::vector<Links> links_;
   int32_t between_words_;
+  double hope_ = 0;
+  std::bitset<256> bytes_;
 };
 
 }  // namespace torchops
