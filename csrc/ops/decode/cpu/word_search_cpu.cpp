@@ -142,7 +142,7 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
            reader_.can_end(own);
   }
 
-  WordNote note_of(const Reading& reading, float gain, int32_t token) const {
+  TORCHOPS_INLINE WordNote note_of(const Reading& reading, float gain, int32_t token) const {
     const bool asks = needs_model(reading);
     const Answer answer = asks ? reader_.best_answer(reading) : Answer{0, reading.state};
     WordNote note{reading, future_of(reading, token), answer, !asks, gain, {}};
@@ -158,7 +158,7 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
     return mix(mix(mix(own.word, states), own.last_word), paid << 32 | token);
   }
 
-  float room_for_next_word(const WordNote& note) const {
+  TORCHOPS_INLINE float room_for_next_word(const WordNote& note) const {
     if (!(of_edge_[note.reading.edge] & kParts) || !reader_.can_end(note.reading))
       return -kInfinity<float>;
     const Reading ended = reader_.with_word_end(note.reading, note.answer, 0);
@@ -213,8 +213,10 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
   void choose_extensions() {
     float reach[2] = {-kInfinity<float>, -kInfinity<float>};
     most_choices_ = 1;
-    for (int32_t place = 0; place < size_; ++place) {
+    for (int32_t place = 0; language_.words.most_alike() > 1 && place < size_; ++place) {
       most_choices_ = std::max(most_choices_, reader_.choices(beam_[place].note.reading));
+    }
+    for (int32_t place = 0; place < size_; ++place) {
       for (const int kind : {0, 1}) {
         rooms_[kind][place] = beam_[place].note.room[kind];
         reach[kind] = std::max(reach[kind], masses_.total[place] + rooms_[kind][place]);

@@ -35,6 +35,7 @@ class Reader {
         words_(language_.words),
         hotwords_(problem.hotwords),
         has_scripts_(!spelling_.scripts.empty()),
+        has_hotwords_(!hotwords_.empty()),
         lm_weight_(language_.has_model() ? problem.lm_weight : 0),
         outlook_weight_(language_.scores_tokens ? 0 : lm_weight_),
         word_bonus_(language_.has_model() ? problem.word_bonus : 0),
@@ -42,7 +43,7 @@ class Reader {
 
   Reading start(int32_t state) const { return {.state = state, .hot = hotwords_.between_words()}; }
 
-  double guess(const Reading& own) const {
+  [[gnu::always_inline]] double guess(const Reading& own) const {
     const bool lost = own.known == Trie::kOff && own.hot == Trie::kTop;
     return outlook_weight_ * own.outlook + hotwords_[own.hot].outlook -
            (lost ? unknown_penalty_ : 0);
@@ -99,7 +100,13 @@ class Reader {
     for (const uint8_t byte : token.text) {
       own.word = mix(own.word, byte + 1);
       if (own.known != Trie::kOff) own.known = words_.child(own.known, byte);
-      has_scripts_ ? read_by_script(own, byte) : show_hotwords(own, byte);
+    }
+    if (has_scripts_) {
+      const Progress after = read_by_script({own.earned, own.hot, own.bytes, own.edge}, token);
+      own.earned = after.earned, own.hot = after.hot, own.bytes = after.bytes,
+      own.edge = after.edge;
+    } else if (has_hotwords_) {
+      for (const uint8_t byte : token.text) show_hotwords(own, byte);
     }
     if (token.ends_word) own.edge = kClosed;
     own.outlook =
@@ -109,7 +116,7 @@ class Reader {
   }
 
   // What a model of tokens says of the last one.
-  Reading with_answer(Reading own, Answer answer) const {
+  [[gnu::always_inline]] Reading with_answer(Reading own, Answer answer) const {
     own.earned += weighted(answer.log_prob);
     own.lm_score += answer.log_prob;
     own.state = answer.state;
@@ -136,7 +143,7 @@ class Reader {
   // Ends the unfinished word, if there is one, of which the model says `answer`.
   [[gnu::always_inline]] Reading with_word_end(Reading own, Answer answer, int32_t choice) const {
     if (!own.in_word()) return own;
-    show_hotwords(own, ' ');
+    if (has_hotwords_) show_hotwords(own, ' ');
     if (!is_known(own)) {
       const bool is_hot = own.hot != hotwords_.between_words();
       if (!is_hot) own.earned -= unknown_penalty_;
@@ -162,8 +169,16 @@ class Reader {
   static constexpr float kLeavingCost = 5, kTokenCost = 2, kDearestWord = 30;
   static constexpr float kContextHelp = 7;  // how much likelier a context may make an unknown word
 
+  // The part of a Reading that goes out of line, so that the rest can stay in registers.
+  struct Progress {
+    double earned;
+    int32_t hot;
+    uint32_t bytes;
+    Edge edge;
+  };
+
   // Several spaces count as one.
-  [[gnu::always_inline]] void show_hotwords(Reading& own, uint8_t byte) const {
+  [[gnu::always_inline]] void show_hotwords(auto& own, uint8_t byte) const {
     if (byte != ' ') {
       own.hot = hotwords_.next(own.hot, byte);
     } else if (hotwords_[own.hot].byte != ' ') {
@@ -174,7 +189,11 @@ class Reader {
 
   // Hotwords see each letter of a script without spaces as a word. So they match however the search
   // groups those letters.
-  void read_by_script(Reading& own, uint8_t byte) const {
+  [[gnu::noinline]] Progress read_by_script(Progress own, const Token& token) const {
+    for (const uint8_t byte : token.text) read_byte(own, byte);
+    return own;
+  }
+  void read_byte(Progress& own, uint8_t byte) const {
     own.bytes = continues_letter(byte) ? own.bytes << 8 | byte : byte;
     own.edge = is_whole_letter(own.bytes) ? spelling_.edge_of(own.bytes) : kInside;
     if (own.edge == kInside) return;
@@ -190,7 +209,7 @@ class Reader {
     return language_.foreign->token_log_prob * (own.tokens + 1);
   }
 
-  float outlook_off_trie(const Reading& own, bool just_left) const {
+  [[gnu::always_inline]] float outlook_off_trie(const Reading& own, bool just_left) const {
     const bool has_trie = words_.size() > 1;
     const float cost = just_left && has_trie ? kLeavingCost : kTokenCost;
     float guess = language_.foreign ? std::min(language_.foreign->log_prob, by_chance(own))
@@ -204,7 +223,7 @@ class Reader {
   const Spelling& spelling_;
   const KnownWords& words_;
   const Hotwords& hotwords_;
-  const bool has_scripts_;
+  const bool has_scripts_, has_hotwords_;
   const double lm_weight_, outlook_weight_, word_bonus_, unknown_penalty_;
 };
 
