@@ -86,7 +86,7 @@ def trigrams() -> Path:
 
 
 def five_grams() -> Path:
-    """One of about 10 million."""
+    """One of 9 million."""
     return _estimated("five_grams", "-n=5", "-ps=no")
 
 
