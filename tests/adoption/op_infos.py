@@ -32,7 +32,10 @@ def outcome(call, operands):
     outputs = [t for t in results if t.requires_grad]
     if inputs and outputs:
         grads = [torch.randn(t.shape, dtype=t.dtype) for t in outputs]
-        results += torch.autograd.grad(outputs, inputs, grads, materialize_grads=True)
+        try:
+            results += torch.autograd.grad(outputs, inputs, grads, materialize_grads=True)
+        except NotImplementedError as error:
+            return type(error), str(error)
     return [t.detach().clone() for t in results]
 
 

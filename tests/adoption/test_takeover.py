@@ -178,7 +178,8 @@ def test_a_subclass_with_kernels_of_its_own():
 
 
 def scripted(model, x):
-    torch.jit.save(torch.jit.trace(model, x, check_trace=False), file := io.BytesIO())
+    traced = torch.jit.trace(model, x, check_trace=False)
+    torch.jit.save(traced, file := io.BytesIO())
     return str(torch.jit.load(io.BytesIO(file.getvalue())).inlined_graph).count("aten::")
 
 

@@ -125,7 +125,10 @@ class Network:
     def settle(self, wanted: Iterable[Placeholder]) -> None:
         """Before an op that may read the `wanted`, and write to any real tensor."""
         with self._lock:
-            nodes = {id(each): (each, each.node) for each in wanted if each.node}
+            # Another thread may have made some real.
+            nodes = {
+                id(own): (own, own.node) for own in wanted if type(own) is Placeholder and own.node
+            }
             if self.has_failed and nodes:
                 raise RuntimeError("torchops: an earlier error left this tensor without its values")
             if not self.has_failed and (nodes or self._pending or self._placeholders):

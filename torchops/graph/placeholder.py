@@ -25,11 +25,17 @@ QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("shape", "ndim", "dtype
 QUESTIONS |= {getattr(Tensor, name).__get__ for name in ("device", "is_cpu", "is_cuda", "is_meta")}
 
 
+def _network_of(placeholder: Tensor) -> "Network | None":
+    """None if another thread has just made it real."""
+    return vars(placeholder).get("network")
+
+
 def _once_real(name: str) -> Callable[..., Any]:
     """For a method that neither a mode in another thread nor the dispatcher would see."""
 
     def method(self: "Placeholder", *args: Any, **kwargs: Any) -> Any:
-        return getattr(self.network.as_stock(self), name)(*args, **kwargs)
+        network = _network_of(self)
+        return getattr(Tensor, name)(network.as_stock(self) if network else self, *args, **kwargs)
 
     return method
 
@@ -68,8 +74,9 @@ class Placeholder(Tensor):
         """For calls that do not pass through Python, such as TorchScript's."""
 
         def real(placeholder: Placeholder) -> Tensor | None:
-            placeholder.network.settle([placeholder])
-            return placeholder.stock
+            if network := _network_of(placeholder):
+                network.settle([placeholder])
+            return vars(placeholder).get("stock", placeholder)
 
         args, kwargs = tree_map_only(Placeholder, real, (args, kwargs or {}))
         return op(*args, **kwargs)
