@@ -9,11 +9,15 @@ import math
 import os
 import re
 from collections import defaultdict
+from unittest import mock
 
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch import nn
+from torch.utils._pytree import tree_map_only
 
 import declared
 import emulator
@@ -21,6 +25,7 @@ from contract.pytorch import RawCalls
 from sample import FLOAT_DTYPES
 from strategies import OTHER_DTYPES, strided
 from torchops._wiring.private import run_bare_kernel
+from torchops.ops import fused
 
 EXAMPLES = int(os.environ.get("TORCHOPS_FUZZ_EXAMPLES", 120))
 # Leaves out other tests' native_ops, and the probe whose job is to run for as long as it is told.
@@ -45,6 +50,27 @@ class NestedRawCalls(RawCalls):
         return super().__torch_dispatch__(op, types, args, kwargs)
 
 
+def fused_calls():
+    """Those of a small network, in both passes. Under a dispatch mode nothing would be fused."""
+    calls, first, last = [], nn.Conv3d(2, 8, 3, padding=1), nn.Conv3d(16, 3, 1)
+
+    def record(op, args):
+        calls.append((op, tree_map_only(torch.Tensor, torch.Tensor.detach, args)))
+        return run_bare_kernel(op, args)
+
+    def network(x):
+        y = F.gelu(F.instance_norm(first(x)))
+        coarse = F.max_pool3d(y, 2) + F.avg_pool3d(y, 2).relu()
+        return last(torch.cat([F.interpolate(coarse, scale_factor=2), y], 1))
+
+    fast, x = torch.compile(network, backend="torchops"), torch.randn(1, 2, 4, 4, 6)
+    with mock.patch.object(fused, "run_bare_kernel", record):
+        with torch.no_grad():
+            fast(x)
+        fast(x).sum().backward()
+    return calls
+
+
 @pytest.fixture(scope="module")
 def valid_calls():
     torch.manual_seed(0)
@@ -65,7 +91,7 @@ def valid_calls():
     calls[raw._paste_tiles.default].append(
         (signal, torch.randn(4, 8), torch.randn(3), grid, 1, True)
     )
-    for op, args in recorded.calls:
+    for op, args in recorded.calls + fused_calls():
         calls[op].append(args)
     return calls
 
@@ -110,7 +136,8 @@ def spoiled(draw, kind, value):
     if isinstance(kind, torch.ListType):
         if not value or draw(st.integers(0, 4)) == 4:
             are_tensors = isinstance(kind.getElementType(), torch.TensorType)
-            return draw(st.lists(st.sampled_from(value) if are_tensors else INTEGERS, max_size=7))
+            items = st.sampled_from(value or [torch.ones(3)]) if are_tensors else INTEGERS
+            return draw(st.lists(items, max_size=7))
         index = draw(st.integers(0, len(value) - 1))
         return [
             *value[:index],
