@@ -29,8 +29,8 @@ from torchops.ops import fused
 
 EXAMPLES = int(os.environ.get("TORCHOPS_FUZZ_EXAMPLES", 120))
 # Leaves out other tests' native_ops, and the probe whose job is to run for as long as it is told.
-# The LSTM's first schema only passes its calls on.
-LEFT_OUT = "_[0-9a-f]{16}|_fma_rounds|::lstm(_forward|_backward)?$"
+# The LSTM's first schema and the fusable norm only pass their calls on.
+LEFT_OUT = "_[0-9a-f]{16}|_fma_rounds|_fusable_norm|::lstm(_forward|_backward)?$"
 OPS = [op for op in emulator.raw_ops() if not re.search(LEFT_OUT, op.name())]
 
 # Large sizes are too large to allocate, so no example takes long.

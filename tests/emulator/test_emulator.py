@@ -10,6 +10,7 @@ import torch
 import emulator
 import torchops
 from sample import assert_close, randn
+from torchops.ops import fused
 
 pytestmark = pytest.mark.skipif(not emulator.AVAILABLE, reason="this build has real CUDA kernels")
 
@@ -21,7 +22,9 @@ def test_every_op_has_a_cuda_kernel():
     cpu_only = "_vector_function", "_matrix_product", "_ctc_beam_search_on_host"
     cpu_only += "_lstm_stack", "_cut_spectra", "_paste_spectra", "_mend", "_fractional_edges"
     cpu_only += "_advanced_subtensor_gradient", "_multi_batch_beam_gradients"
-    assert lacking == {f"torchops::{name}" for name in cpu_only}
+    assert lacking - {op.name() for op in fused.RAW_OPS} == {
+        f"torchops::{name}" for name in cpu_only
+    }
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,8 @@ def compiled(model, **options):
 @pytest.fixture(autouse=True)
 def _afresh(monkeypatch):
     monkeypatch.setattr(fusion, "FEWEST_ELEMENTS_PER_LAYER", 0)
+    # Such as Inductor's kernels, which an earlier test may have left in this process.
+    monkeypatch.setattr(fusion, "_foreign_extension", lambda _: None)
     torch.compiler.reset()
     yield
     torchops.disable()
@@ -427,3 +429,11 @@ def test_compiling_after_enable(grad, backend_name):
     model, x = enabled(UNet().double().eval()), randn(1, 1, 4, 4, 4)
     with torch.set_grad_enabled(grad):
         assert_close(torch.compile(model, backend=backend_name)(x), model(x))
+
+
+@torch.no_grad()
+def test_an_extension_stops_fusion_but_a_native_op_does_not(monkeypatch):
+    model, x = enabled(UNet()), torch.ones(1, 1, 4, 4, 4)
+    for name, stops in ("torchops_k3x", False), ("their_kernels", True):
+        monkeypatch.setattr(fusion, "compiled_extensions", [name].copy)
+        assert any(name in call.reason for call in calls(model, x)) == stops

@@ -97,6 +97,7 @@ def test_compiled(grad, data, swapped):
 @given(st.data(), st.sampled_from([torch.no_grad, torch.inference_mode]))
 def test_enabled(monkeypatch, data, mode):
     monkeypatch.setattr(fusion, "FEWEST_ELEMENTS_PER_LAYER", 0)
+    monkeypatch.setattr(fusion, "_foreign_extension", lambda _: None)
     model, x = draw_case(data)
     with mode():
         expected = stock_outcome(model, x)

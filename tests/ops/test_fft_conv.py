@@ -233,8 +233,9 @@ def route(function, *args, **options):
 def test_auto_goes_by_cost(length, kernel, expected):
     input, weight = torch.randn(2, 16, length), torch.randn(16, 16, kernel)
     assert route(torchops.fft_conv, input, weight) == expected
-    direct = "native" if kernel == 1 else "pytorch"
-    assert route(torchops.fft_conv, input, weight, method="direct") == direct
+    # Where `enable` would send PyTorch's call to the FFT, which depends on the CPU, ours runs it.
+    direct = {1: ["native"], 3: ["pytorch"], 257: ["native", "pytorch"]}[kernel]
+    assert route(torchops.fft_conv, input, weight, method="direct") in direct
 
 
 def test_auto_counts_the_weights_gradient():

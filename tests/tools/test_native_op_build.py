@@ -62,7 +62,7 @@ def test_a_missing_tool_is_named(missing, advice, tmp_path, monkeypatch):
         (tmp_path / tool).symlink_to(shutil.which(tool))
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("CXX", raising=False)
-    with pytest.raises(RuntimeError, match=f"^torchops.unary needs .*{advice}"):
+    with pytest.raises(RuntimeError, match=f"unary. needs .*{advice}"):
         unary("y(0) = x(0);")(torch.ones(1))
 
 

@@ -55,8 +55,9 @@ def _cache_folder() -> Path:
 
 def _build(source: str, library: Path) -> None:
     library.parent.mkdir(parents=True, exist_ok=True)
+    # By that prefix, fusion tells it from an extension that takes Python's tensors.
     with tempfile.TemporaryDirectory(
-        prefix="build_", dir=library.parent, ignore_cleanup_errors=True
+        prefix="torchops_", dir=library.parent, ignore_cleanup_errors=True
     ) as folder:
         file = Path(folder, "op.cpp")
         file.write_text(source, encoding="utf-8")
