@@ -63,7 +63,7 @@ def test_lexicons(saved, line):
     assert CTCDecoder(TOKENS, known_words=path, unknown_penalty=5)(HEARD).text == "THE CAT"
 
 
-@pytest.mark.parametrize("weight", ["\t3", ",3.0", "; +3", " :3", ""])
+@pytest.mark.parametrize("weight", ["\t3", ",3.0", "; +3", " :3", ",3E+00,\n,,\n# cut", ""])
 def test_hotwords(saved, weight):
     decoder = CTCDecoder(TOKENS)
     found = decoder(HEARD, hotwords=saved(f"the cat{weight}\nthé\n"), hotword_bonus=4)

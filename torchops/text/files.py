@@ -11,7 +11,7 @@ from torchops.text._checks import PREFIX
 from torchops.text.tokens import is_special, names_a_blank
 
 _NUMBERED = re.compile(r"(.*?)(?:[ \t]|(?<=.)[,;:] ?)([0-9]+)[ \t]*")
-_WEIGHTED = re.compile(r"(.+?)\s*[\t,;:]\s*([-+]?[0-9]+\.?[0-9]*)")
+_WEIGHTED = re.compile(r"(.+?)\s*[\t,;:]\s*([-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?)")
 
 
 def read_text(path: os.PathLike[str]) -> str:
@@ -118,6 +118,7 @@ def as_hotwords(hotwords: Any, bonus: float) -> Mapping[Any, Any]:
     lines = as_lines("hotwords", hotwords)
     if not isinstance(hotwords, os.PathLike):
         return dict.fromkeys(lines, bonus)
+    lines = [own for line in lines if (own := line.rstrip(",;\t ")) and not line.startswith("# ")]
     weights, is_numbered = {}, all(re.search(r" [-+]?[0-9.]+$", line) for line in lines)
     for line in lines:
         weighted = _WEIGHTED.fullmatch(line)
