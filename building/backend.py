@@ -27,12 +27,12 @@ def _folders_of_packages() -> list[str]:
 
 
 def _borrow_torch() -> bool:
-    for torch in distributions(name="torch", path=sys.path + _folders_of_packages()):
-        if tuple(map(int, torch.version.split(".")[:2])) >= _OLDEST:
-            sys.path.append(str(torch.locate_file("")))
-            return True
-        break
-    return False
+    found = distributions(name="torch", path=sys.path + _folders_of_packages())
+    torch = next(iter(found), None)
+    if torch is None or tuple(map(int, torch.version.split(".")[:2])) < _OLDEST:
+        return False
+    sys.path.append(str(torch.locate_file("")))
+    return True
 
 
 _has_torch = _borrow_torch()

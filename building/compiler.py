@@ -7,6 +7,8 @@ import subprocess
 import sys
 import sysconfig
 
+from building.wheels.platforms import PLATFORMS
+
 _PROBE = """
 #include <Python.h>
 #include <algorithm>
@@ -18,10 +20,10 @@ Vector larger(Vector a, Vector b) { return a > b ? a : b + std::numbers::pi_v<fl
 int bits(std::span<float> values) { return std::bit_cast<int>(*std::ranges::max_element(values)); }
 """
 _WHEELS = {
-    ("linux", "x86_64"): "manylinux_2_28_x86_64",
-    ("linux", "aarch64"): "manylinux_2_28_aarch64",
-    ("win32", "AMD64"): "win_amd64",
-    ("darwin", "arm64"): "macosx_11_0_arm64",
+    ("linux", "x86_64"): PLATFORMS["linux-x86_64"].tag,
+    ("linux", "aarch64"): PLATFORMS["linux-aarch64"].tag,
+    ("win32", "AMD64"): PLATFORMS["windows"].tag,
+    ("darwin", "arm64"): PLATFORMS["macos"].tag,
 }
 
 
