@@ -88,7 +88,7 @@ class Language:
     def _keeping_phonemes_apart(self, listed: list[Entry]) -> list[Entry]:
         """N G is not NG. So under a lexicon of phonemes, a mark follows each token's text."""
         vocabulary = self.vocabulary
-        has_pieces = vocabulary.has_pieces or vocabulary.has_closers or vocabulary.scripts
+        has_pieces = vocabulary.pieces_mark_words or vocabulary.scripts
         is_marked = self.has_lexicon and not has_pieces and any(own.classes for own in listed)
         self._mark = _END_OF_PHONEME * is_marked
         if not is_marked:

@@ -86,7 +86,7 @@ class Aligner:
 
     def _labels(self, typed: list[Spelled], gaps: list[str]) -> tuple[list[int], list[range]]:
         """The labels to pass through, and which are each word's."""
-        marked = self.vocabulary.has_pieces or self.vocabulary.has_closers
+        marked = self.vocabulary.pieces_mark_words
         labels: list[int] = []
         ranges = []
         for word, gap in zip(typed, gaps, strict=True):

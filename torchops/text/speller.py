@@ -93,7 +93,7 @@ class Speller:
 
     def _doubt(self, classes: list[int | None]) -> tuple[bool, float]:
         tokens = [c for c in classes if c is not None]
-        data = b"".join(self.vocabulary.tokens[c].data for c in tokens)
+        data = self.vocabulary.data_of(tokens)
         return data not in self._heard_text, sum(map(self._cost, tokens)) - len(tokens)
 
     def _cost(self, c: int) -> float:
@@ -112,7 +112,7 @@ class Speller:
 
     @cached_property
     def _heard_text(self) -> bytes:
-        return b"".join(self.vocabulary.tokens[c].data for c in self._best_path)
+        return self.vocabulary.data_of(self._best_path)
 
     @cached_property
     def _heard(self) -> dict[bytes, list[int]]:
@@ -123,14 +123,11 @@ class Speller:
             if tokens[c].text or (self.vocabulary.has_pieces and tokens[c].starts_word):
                 words[-1].append(c)
             words += [[]] if tokens[c].ends_word else []
-        return {b"".join(tokens[c].data for c in word): word for word in words}
+        return {self.vocabulary.data_of(word): word for word in words}
 
     def _parts(self, spelling: str) -> list[str]:
         """Word pieces that lack the dash write "ill-disposed" as two words, unless heard as one."""
-        letters, marked = (
-            self.vocabulary.letters,
-            self.vocabulary.has_pieces or self.vocabulary.has_closers,
-        )
+        letters, marked = self.vocabulary.letters, self.vocabulary.pieces_mark_words
         if not marked or any(map(letters.issuperset, _DASH.findall(spelling))):
             return [spelling]
         joined = "".join(filter(letters.__contains__, spelling)).encode()

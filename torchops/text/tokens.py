@@ -168,8 +168,10 @@ def read_tokens(
         )
     chosen += len(names) if chosen < 0 else 0
     # NeMo's pieces start with <unk>, and leave the blank out.
-    if chosen == len(names) or (blank is None and names[chosen].lower() in _UNKNOWNS):
-        names += [""] * (chosen == len(names) or not any(map(names_a_blank, names)))
+    if chosen == len(names) or (
+        blank is None and names[chosen].lower() in _UNKNOWNS and not any(map(names_a_blank, names))
+    ):
+        names.append("")
     names[chosen] = ""
 
     tokens = list(map(_Convention(names, delimiter).token, names))

@@ -53,6 +53,7 @@ class Vocabulary:
         self._has_bytes = any(byte >= b"\x80" for byte in self._bytes)
         self.has_pieces = any(token.starts_word and token.text for token in tokens)
         self.has_closers = any(token.ends_word for token in tokens)
+        self.pieces_mark_words = self.has_pieces or self.has_closers
         self.delimiters = [c for c, token in enumerate(tokens) if token.is_delimiter]
         self._nearest = _Translation(self._nearest_letters)
         self._unaccented = _Translation(self._unaccented_letters)
@@ -83,7 +84,7 @@ class Vocabulary:
 
     @cached_property
     def marks_words(self) -> bool:
-        return bool(self.delimiters) or self.has_pieces or self.has_closers
+        return bool(self.delimiters) or self.pieces_mark_words
 
     def is_unspaced(self, text: str) -> bool:
         """Whether any letter is of a script without spaces."""
@@ -112,8 +113,11 @@ class Vocabulary:
             re.sub(" +", " ", ANY_WITHOUT_SPACES.sub(r" \g<0> ", own)).strip(" ") for own in phrases
         } - {""}
 
+    def data_of(self, classes: Iterable[int]) -> bytes:
+        return b"".join(self.tokens[c].data for c in classes)
+
     def spelling_of(self, classes: Iterable[int]) -> str:
-        return b"".join(self.tokens[c].data for c in classes).decode(errors="replace")
+        return self.data_of(classes).decode(errors="replace")
 
     # How a typed word maps onto tokens.
 
