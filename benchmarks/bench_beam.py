@@ -1,12 +1,10 @@
 """multi_batch_beam against advanced indexing and two torch.where."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, with_gradients
+from benchmarks.harness import Case, Comparison, Overhead, Scaling, TinyCalls, with_gradients
 
 
 def padded(frames: int, batch: int, features: int, width: int) -> Case:
@@ -37,9 +35,14 @@ def work(frames: int, batch: int, features: int, width: int) -> float:
     return batch * features * (frames + 3 * width)
 
 
-def tiny() -> tuple[Callable[[], Tensor], list[Tensor]]:
-    array, windows = torch.randn(5, 2, 3), (torch.tensor([-1, 3]), torch.tensor([5, 4]))
-    return lambda: torchops.multi_batch_beam(array, *windows, 3, "pad"), [array]
+def tiny() -> TinyCalls:
+    array, starts, lengths = torch.randn(5, 2, 3), torch.tensor([-1, 3]), torch.tensor([5, 4])
+    offsets, items = torch.arange(3)[:, None], torch.arange(2)
+    return (
+        lambda: torchops.multi_batch_beam(array, starts, lengths, 3),
+        lambda: array[(starts + offsets) % lengths, items],
+        [array],
+    )
 
 
 ROWS = [(1000, 32, 256, 32), (200, 64, 64, 16), (500, 16, 512, 200)]
@@ -48,7 +51,7 @@ TENFOLD = [
     *(((t, b, f, w), (t, 10 * b, f, w)) for t, b, f, w in ROWS),
 ]
 SUITES = [
-    Comparison("Beam with learned pads", "T, B, features, width", padded, ROWS, gate=4),
+    Comparison("Beam with learned pads", "T, B, features, width", padded, ROWS, gate=2.5),
     Scaling("Beam at ten times the length or batch", padded, TENFOLD, work),
     Overhead("Beam on a tiny input", {"multi_batch_beam": tiny}),
 ]

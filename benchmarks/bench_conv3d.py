@@ -10,7 +10,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, under_autocast, with_gradients
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Overhead,
+    Scaling,
+    TinyCalls,
+    under_autocast,
+    with_gradients,
+)
 from benchmarks.measure import Call
 
 FORMATS = {"channels-last": torch.channels_last_3d, "contiguous": torch.contiguous_format}
@@ -108,9 +116,9 @@ def work(kind: str, batch: int, inputs: int, outputs: int, volume: str, kernel: 
     return batch * math.prod(_size(volume))
 
 
-def tiny() -> tuple[Callable[[], Tensor], list[Tensor]]:
+def tiny() -> TinyCalls:
     input, weight = torch.randn(1, 2, 3, 3, 3), torch.randn(2, 2, 2, 2, 2)
-    return lambda: torchops.conv3d(input, weight), [input, weight]
+    return lambda: torchops.conv3d(input, weight), lambda: F.conv3d(input, weight), [input, weight]
 
 
 DENSE = [

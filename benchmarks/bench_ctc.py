@@ -1,6 +1,6 @@
 """ctc_loss against log_softmax and F.ctc_loss."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, with_gradients
+from benchmarks.harness import Case, Comparison, Overhead, Scaling, TinyCalls, with_gradients
 
 
 def loss(frames: int, batch: int, classes: int, labels: int) -> Case:
@@ -40,10 +40,14 @@ def work(frames: int, batch: int, classes: int, labels: int) -> float:
     return frames * batch * (2 * labels + classes)
 
 
-def tiny() -> tuple[Callable[[], Tensor], list[Tensor]]:
+def tiny() -> TinyCalls:
     logits = torch.randn(4, 1, 5)
     args = torch.tensor([[1, 2]]), torch.tensor([4]), torch.tensor([2])
-    return lambda: torchops.ctc_loss(logits, *args), [logits]
+    return (
+        lambda: torchops.ctc_loss(logits, *args),
+        lambda: F.ctc_loss(logits.log_softmax(2), *args),
+        [logits],
+    )
 
 
 ROWS = [

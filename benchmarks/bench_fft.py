@@ -12,14 +12,23 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, installed, with_gradients
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Overhead,
+    Scaling,
+    TinyCalls,
+    installed,
+    with_gradients,
+)
 from benchmarks.measure import interleave
-from benchmarks.table import WORDS, Table
+from benchmarks.table import Table
 from benchmarks.truth import ROUNDED_ONCE
 
 warnings.filterwarnings("ignore", module="fft_conv_pytorch")  # its way of indexing is deprecated
 
 Product = Callable[[Tensor, Tensor], Tensor]
+_mixed = partial(torch.einsum, "bif,iof->bof")
 
 
 def _product(ours: Product, peer: Product, a: Tensor, b: Tensor, sizes: tuple[int, ...]) -> Case:
@@ -44,8 +53,33 @@ def matrices(frequencies: int, m: int, k: int, n: int) -> Case:
 
 def spectra(frequencies: int, m: int, k: int, n: int) -> Case:
     a, b = _spectrum(m, k, frequencies), _spectrum(k, n, frequencies)
-    einsum = partial(torch.einsum, "bif,iof->bof")
-    return _product(torchops.spectral_product, einsum, a, b, (frequencies, m, k, n))
+    return _product(torchops.spectral_product, _mixed, a, b, (frequencies, m, k, n))
+
+
+def filtered(frequencies: int, batch: int, channels: int) -> Case:
+    a, b = _spectrum(batch, channels, frequencies), _spectrum(channels, frequencies)
+    return _product(
+        torchops.spectral_product, torch.mul, a, b, (frequencies * channels, batch, 1, 1)
+    )
+
+
+def long_convolution(kind: str, batch: int, channels: int, length: int) -> Case:
+    """As in Hyena and S4: causal, with a kernel as long as the signal for each channel."""
+    u, k = torch.randn(batch, channels, length), torch.randn(channels, length) / length**0.5
+
+    def ours() -> Tensor:
+        return torchops.fft_conv(u, k.flip(-1)[:, None], padding="causal", groups=channels)
+
+    def formula() -> Tensor:
+        spectrum = torch.fft.rfft(u, 2 * length) * torch.fft.rfft(k, 2 * length)
+        return torch.fft.irfft(spectrum)[..., :length]
+
+    if kind == "inference":
+        return Case(ours, {"rfft": formula}, tolerance=2e-5)
+    inputs = [u.requires_grad_(), k.requires_grad_()]
+    return Case(
+        with_gradients(ours, inputs), {"rfft": with_gradients(formula, inputs)}, tolerance=2e-5
+    )
 
 
 def by_hand(input: Tensor, weight: Tensor, groups: int) -> Tensor:
@@ -156,27 +190,14 @@ class KernelSweep:
         return table
 
 
-def tiny(product: Product) -> tuple[Callable[[], Tensor], list[Tensor]]:
+def tiny(ours: Product, peer: Product) -> TinyCalls:
     a, b = (torch.randn(2, 2, 2, dtype=torch.complex64) for _ in range(2))
-    return lambda: product(a, b), [a, b]
+    return lambda: ours(a, b), lambda: peer(a, b), [a, b]
 
 
-class TinyConvolution:
-    """Beside PyTorch's and with no limit, since "auto" calls it after checking and planning."""
-
-    title = "fft_conv on a tiny input"
-
-    def run(self, seconds: float) -> Table:
-        ways = {f'method="{m}"': partial(torchops.fft_conv, method=m) for m in ("auto", "fft")}
-        input, weight = torch.randn(1, 2, 8), torch.randn(2, 2, 3)
-        weights = weight, weight.clone().requires_grad_()
-        table = Table(
-            self.title, {"call": WORDS, "no gradients µs": "{:.1f}", "recording µs": "{:.1f}"}
-        )
-        for name, way in {"F.conv1d": partial(F.conv1d), **ways}.items():
-            timings = interleave([partial(way, input, w) for w in weights], seconds)
-            table.rows.append([name, *(t.median * 1e6 for t in timings)])
-        return table
+def tiny_convolution() -> TinyCalls:
+    x, weight = torch.randn(1, 2, 8), torch.randn(2, 2, 3)
+    return lambda: torchops.fft_conv(x, weight), lambda: F.conv1d(x, weight), [x, weight]
 
 
 def positions(
@@ -204,6 +225,12 @@ DEPTHWISE = [
 AUDIO = [
     (pauses, *row) for pauses in ("silent", "60 dB down") for row in [(4, 1, 1001), (2, 8, 257)]
 ]
+FILTERS = [(1025, 16, 256), (4097, 4, 128), (16385, 1, 256), (257, 128, 64)]
+LONG = [
+    (kind, *row)
+    for kind in ("inference", "training")
+    for row in [(16, 256, 1024), (4, 128, 8192), (1, 64, 65536), (8, 128, 784)]
+]
 LAYER_HEADER = "batch, in, out, size, kernel, groups"
 LAYERS = [
     (8, 16, 16, (16384,), 513, 1),
@@ -218,6 +245,12 @@ MORE_LAYERS = [
 SUITES = [
     Comparison("fft_product against matmul", "frequencies, m, k, n", matrices, PRODUCTS, gate=1.5),
     Comparison("spectral_product against einsum", "frequencies, B, in, out", spectra, PRODUCTS, 5),
+    Comparison(
+        "A filter per channel, against a product", "frequencies, B, C", filtered, FILTERS, 1
+    ),
+    Comparison(
+        "Long convolution, against the rfft formula", "use, B, C, L", long_convolution, LONG, 1
+    ),
     Comparison("fft_conv layers", LAYER_HEADER, convolution, LAYERS, 2),
     Comparison("Audio with pauses", "pauses, batch, channels, kernel", audio, AUDIO, 1),
     Comparison("Tiny matrices, inference", "frequencies, m, k, n", tiny_matrices, TINY_PRODUCTS),
@@ -240,13 +273,13 @@ SUITES = [
     ),
     Scaling("fft_conv at ten times the length or batch", convolution, MORE_LAYERS, positions),
     Overhead(
-        "The products on a tiny input",
+        "A tiny input",
         {
-            op.__name__: partial(tiny, op)
-            for op in (torchops.fft_product, torchops.spectral_product)
+            "fft_product": partial(tiny, torchops.fft_product, torch.matmul),
+            "spectral_product": partial(tiny, torchops.spectral_product, _mixed),
+            "fft_conv": tiny_convolution,
         },
     ),
-    TinyConvolution(),
 ]
 KERNELS = [
     *((4, 16, 16, (8192,), kernel, 1) for kernel in (17, 257, 1025)),

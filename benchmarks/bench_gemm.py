@@ -26,11 +26,11 @@ class ShareOfPeak:
             ours, peak, peer = (n / t.median / 1e9 for n, t in zip(flops, timings, strict=True))
             label = f"{rows}, {depth}, {columns}"
             table.rows.append([label, ours, peer, peak, ours / peak])
-            table.passed &= ours >= 0.8 * peak
+            table.passed &= ours >= 0.85 * peak
         table.remark = [
             "Packing and a fresh result are included. A row's rates are timed in turns."
         ]
-        table.demand = "The gate is 80% of the peak."
+        table.demand = "The gate is 85% of the peak."
         return table
 
 

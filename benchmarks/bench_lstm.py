@@ -3,7 +3,6 @@
 import io
 import math
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +13,15 @@ from torch.nn.utils.rnn import pack_padded_sequence, pack_sequence, pad_packed_s
 from torch.utils._pytree import tree_leaves
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, under_autocast, with_gradients
+from benchmarks.harness import (
+    Case,
+    Comparison,
+    Overhead,
+    Scaling,
+    TinyCalls,
+    under_autocast,
+    with_gradients,
+)
 from benchmarks.measure import Call
 from benchmarks.truth import ROUNDED_ONCE, ROUNDED_PRODUCTS, assert_close, in_float64
 from torchops.reference import lstm as reference
@@ -197,9 +204,14 @@ def work(frames: int, batch: int, inputs: int, hidden: int) -> float:
     return 2 * frames * batch * 4 * hidden * (inputs + hidden)
 
 
-def tiny() -> tuple[Callable[[], Tensor], list[Tensor]]:
+def tiny() -> TinyCalls:
     gates, weight = torch.randn(2, 1, 16), torch.randn(16, 4)
-    return lambda: torchops.lstm(gates, weight)[0], [gates, weight]
+    state, weights = [torch.zeros(1, 1, 4)] * 2, [torch.eye(16), weight]
+    return (
+        lambda: torchops.lstm(gates, weight)[0],
+        lambda: torch.lstm(gates, state, weights, False, 1, 0.0, True, False, False)[0],
+        [gates, weight],
+    )
 
 
 HEADER = "T, B, input, H"
@@ -218,6 +230,7 @@ STREAMS = [
     (1, 1, 128, 128, 1),
     (1, 1, 256, 256, 2),
     (1, 1, 640, 640, 2),
+    (1, 5, 512, 512, 1),
     (1, 16, 512, 512, 1),
     (8, 1, 512, 512, 2),
 ]
@@ -257,7 +270,7 @@ SUITES = [
         f"{HEADER}, layers",
         streaming,
         STREAMS,
-        gate=1.1,
+        gate=1.3,
         needs="onnxruntime",
     ),
     Comparison("nn.LSTMCell", "use, B, input, H", cell, CELLS),

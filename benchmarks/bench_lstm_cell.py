@@ -1,13 +1,12 @@
 """One step from finished gate inputs, against the same step in plain PyTorch."""
 
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, with_gradients
+from benchmarks.harness import Case, Comparison, Overhead, TinyCalls, with_gradients
 
 
 def plain_step(gates: Tensor, cell: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -37,9 +36,13 @@ def step(training: bool, batch: int, hidden: int, rows: str) -> Case:
     )
 
 
-def tiny() -> tuple[Callable[[], Tensor], list[Tensor]]:
+def tiny() -> TinyCalls:
     gates, cell, mask = torch.randn(2, 16), torch.randn(2, 4), torch.tensor([True, False])
-    return lambda: torchops.lstm_cell(gates, cell, mask)[0], [gates, cell]
+    return (
+        lambda: torchops.lstm_cell(gates, cell, mask)[0],
+        lambda: plain_step(gates, cell, mask)[0],
+        [gates, cell],
+    )
 
 
 HEADER = "B, H, rows"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import torchops
-from benchmarks.harness import Case, Comparison, Overhead, Scaling, with_gradients
+from benchmarks.harness import Case, Comparison, Overhead, Scaling, TinyCalls, with_gradients
 from torchops.reference import subtensor as reference
 
 
@@ -46,11 +46,18 @@ def work(rows: int, width: int, count: int) -> float:
     return width * (rows + 3 * count) + 2 * count
 
 
-def tiny(
-    function: Callable[..., Tensor], *values: Tensor
-) -> tuple[Callable[[], Tensor], list[Tensor]]:
+def tiny_take() -> TinyCalls:
     x, indices = torch.randn(5, 3), torch.tensor([4.0, 0.0])
-    return lambda: function(x, *values, indices), [x]
+    return (
+        lambda: torchops.advanced_subtensor(x, indices),
+        lambda: x.index_select(0, indices.long()),
+        [x],
+    )
+
+
+def tiny_update(ours: Callable[..., Tensor], peer: Callable[..., Tensor]) -> TinyCalls:
+    x, values, indices = torch.randn(5, 3), torch.randn(2, 3), torch.tensor([4.0, 0.0])
+    return lambda: ours(x, values, indices), lambda: peer(x, 0, indices.long(), values), [x]
 
 
 ROWS = [(100000, 64, 200000), (50000, 512, 8192), (1000, 16, 1000000), (1000000, 1, 1000000)]
@@ -67,9 +74,13 @@ SUITES = [
     Overhead(
         "Subtensors of a tiny input",
         {
-            "advanced_subtensor": partial(tiny, torchops.advanced_subtensor),
-            "advanced_inc_subtensor": partial(tiny, torchops.advanced_inc_subtensor, torch.ones(3)),
-            "advanced_set_subtensor": partial(tiny, torchops.advanced_set_subtensor, torch.ones(3)),
+            "advanced_subtensor": tiny_take,
+            "advanced_inc_subtensor": partial(
+                tiny_update, torchops.advanced_inc_subtensor, torch.index_add
+            ),
+            "advanced_set_subtensor": partial(
+                tiny_update, torchops.advanced_set_subtensor, torch.index_copy
+            ),
         },
     ),
 ]

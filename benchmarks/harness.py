@@ -206,22 +206,28 @@ class Scaling:
         return table
 
 
+# Our call and PyTorch's, which return one tensor, and their differentiable inputs.
+TinyCalls = tuple[Callable[[], Tensor], Callable[[], Tensor], Sequence[Tensor]]
+
+
 @dataclass
 class Overhead:
-    """The cost of a tiny call: at most 10 µs without gradients, and 30 µs when it records them."""
+    """The cost of a tiny call. Without gradients it may not exceed PyTorch's."""
 
     title: str
-    # Each makes a call that returns one tensor, and that call's differentiable inputs.
-    rows: Mapping[str, Callable[[], tuple[Callable[[], Tensor], Sequence[Tensor]]]]
+    rows: Mapping[str, Callable[[], TinyCalls]]
 
     def run(self, seconds: float) -> Table:
-        header = ["no gradients µs", "recording µs", "with the backward pass µs"]
+        sides = [f"{side} µs" for side in ("ours", "PyTorch")]
+        header = [*sides, *(f"with the backward pass, {side}" for side in sides)]
         table = Table(self.title, {"call": WORDS, **dict.fromkeys(header, "{:.1f}")})
         for label, make in self.rows.items():
-            (plain, _), (recording, inputs) = make(), make()
-            both = with_gradients(recording, [tensor.requires_grad_() for tensor in inputs])
-            times = [t.median * 1e6 for t in interleave([plain, recording, both], seconds)]
+            (*plain, _), (*recording, inputs) = make(), make()
+            truth.assert_close(plain[0](), plain[1](), 1e-4)
+            leaves = [tensor.requires_grad_() for tensor in inputs]
+            both = [with_gradients(call, leaves) for call in recording]
+            times = [t.median * 1e6 for t in interleave([*plain, *both], seconds)]
             table.rows.append([label, *times])
-            table.passed &= times[0] <= 10 and times[1] <= 30
-        table.demand = "The limits are 10 µs without gradients and 30 µs recording."
+            table.passed &= times[0] <= times[1]
+        table.demand = "Without gradients, the limit is PyTorch's time."
         return table

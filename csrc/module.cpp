@@ -6,6 +6,7 @@
 
 #include "core/fresh_memory.h"
 #include "core/notes.h"
+#include "core/python/signals.h"
 #include "core/rehearsal.h"
 #include "cpu/isa.h"
 #include "ops/conv3d/costs.h"
@@ -36,12 +37,11 @@ PYBIND11_MODULE(_C, module) {
   module.def("set_poison", &set_poison, "Fills fresh outputs and scratch with NaN.");
   module.def("begin_rehearsal", &cpu::Rehearsal::begin, "See csrc/core/rehearsal.h.");
   module.def("end_rehearsal", &cpu::Rehearsal::end);
+  watch_python_signals();
   bind_ngrams(module);
   bind_word_search(module);
-  module.def(
-      "count_edits",
-      [](const std::vector<int32_t>& hypothesis, const std::vector<int32_t>& reference) {
-        return count_edits(hypothesis, reference);
-      },
-      pybind11::call_guard<pybind11::gil_scoped_release>());
+  module.def("count_edits",
+             [](const std::vector<int32_t>& hypothesis, const std::vector<int32_t>& reference) {
+               return run_watched([&] { return count_edits(hypothesis, reference); });
+             });
 }

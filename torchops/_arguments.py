@@ -47,6 +47,26 @@ def as_float(op: str, name: str, value: Any) -> float:
     return float(value)
 
 
+def check_optional(op: str, **tensors: object) -> None:
+    for name, value in tensors.items():
+        if value is not None:
+            check_tensor(op, name, value)
+
+
+def by_name(value: Any, names: Sequence[Any]) -> Any:
+    """`apply` also takes an option as the raw op does: as its place among the names."""
+    is_number = isinstance(value, int) or (hasattr(value, "dtype") and value.ndim == 0)  # NumPy's
+    return names[int(value)] if is_number and value in range(len(names)) else value
+
+
+def check_either(op: str, **forms: Any) -> None:
+    """The first keyword is another way to give the others."""
+    (name, value), *others = forms.items()
+    for other, given in others:
+        if value is not None and given is not None:
+            raise TypeError(f"torchops.{op}: pass {name} or {other}, and not both")
+
+
 @overload
 def as_discrete(op: str, name: str, value: Discrete) -> Tensor: ...
 @overload

@@ -89,6 +89,10 @@ def is_channels_last(tensor: Tensor) -> bool:
     return strides[0] >= reach and any(size != 1 for size in tensor.shape[2:])
 
 
+def is_to_be_last(channels_last: bool | None, like: Tensor) -> bool:
+    return is_channels_last(like) if channels_last is None else channels_last
+
+
 def memory_format(channels_last: bool) -> torch.memory_format:
     return torch.channels_last_3d if channels_last else torch.contiguous_format
 

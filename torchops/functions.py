@@ -1,7 +1,7 @@
 """The ``torch.autograd.Function`` of every op: the very classes that the public calls use.
 
-`apply` takes the raw op's arguments, by position. The public calls add defaults, lists in place of
-tensors, and autocast.
+`apply` takes the raw op's arguments in their order, with the public call's keywords, defaults and
+errors.
 """
 
 from torchops.ops.align import CTCAlign, MonotonicAlign
@@ -16,6 +16,7 @@ from torchops.ops.fractional_pool import FractionalMaxPool2d
 from torchops.ops.histogram import Histogram
 from torchops.ops.lif import LIF
 from torchops.ops.limb_darkening import LimbDarkening
+from torchops.ops.lstm.bidirectional import BLSTM
 from torchops.ops.lstm.cell import LSTMCell
 from torchops.ops.lstm.first_schema import LSTM, LSTMArguments
 from torchops.ops.lstm.functions import LSTMLayer
@@ -28,6 +29,7 @@ from torchops.ops.volume.prelu import PReLU
 from torchops.ops.volume.upsample3d import Upsample3d
 
 __all__ = [
+    "BLSTM",
     "GELU",
     "LIF",
     "LSTM",

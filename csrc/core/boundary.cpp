@@ -4,6 +4,8 @@
 #include <new>
 #include <stdexcept>
 
+#include "core/interrupt.h"
+
 namespace torchops {
 
 void run_guarded(BoxedKernel kernel, StableIValue* stack, uint64_t inputs, uint64_t outputs) {
@@ -12,6 +14,7 @@ void run_guarded(BoxedKernel kernel, StableIValue* stack, uint64_t inputs, uint6
     std::snprintf(message, sizeof message, "%s%s", kind, text);
   };
   try {
+    Watch watch;
     return kernel(stack, inputs, outputs);
   } catch (const std::invalid_argument& error) {
     report("[ValueError] ", error.what());

@@ -1,6 +1,7 @@
 #include "core/tensor.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <string>
 #include <vector>
@@ -105,11 +106,14 @@ Tensor empty_strided(const Checks& check, Sizes sizes, Sizes strides, ScalarType
 }
 
 Tensor empty(const Checks& check, Sizes sizes, ScalarType dtype, Device device) {
-  std::vector<int64_t> strides(sizes.size(), 1);
+  std::array<int64_t, 8> few;  // which spare a small call a malloc
+  std::vector<int64_t> many(sizes.size() > few.size() ? sizes.size() : 0);
+  int64_t* const strides = many.empty() ? few.data() : many.data();
+  std::fill_n(strides, sizes.size(), 1);
   for (size_t axis = sizes.size(); axis-- > 1;) {
     strides[axis - 1] = checked_product(check, {strides[axis], std::max<int64_t>(sizes[axis], 1)});
   }
-  return empty_strided(check, sizes, strides, dtype, device);
+  return empty_strided(check, sizes, Sizes(strides, sizes.size()), dtype, device);
 }
 
 Tensor contiguous(const Checks& check, const Tensor& tensor) {

@@ -9,18 +9,41 @@
 
 namespace torchops::TORCHOPS_TARGET {
 
-// A panel is depth x kPanelWidth elements of the right operand, row after row.
+// A panel is depth x kPanelWidth elements of the right operand.
 inline constexpr int kPanelVectors = 4;
 template <class T>
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes<T>;
 
-// As many as the registers hold. Without FMA each product needs a register of its own.
+// The rows of a tile as wide as a panel: as many as the registers hold. Without FMA each product
+// needs a register of its own.
 inline constexpr int kTileRows = kVectorRegisters == 32 ? 6 : kVectorBytes == 32 ? 3 : 2;
 
-// Copies depth x `columns` elements of `source` into the first `vectors` vectors of each row of a
-// panel. Lanes past `columns` become zero.
+// So low a tile would load too much of the panel for each product. Then a panel is cut into two
+// strips, under tiles twice as high. It is stored strip after strip, and those row after row.
+inline constexpr int kStripVectors = kVectorRegisters == 32 ? 4 : 2;
 template <class T>
-void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, int vectors, T* panel);
+inline constexpr int64_t kStripWidth = kStripVectors * kLanes<T>;
+
+// The columns of a panel from one of its vectors on, up to the end of that strip.
+template <class T>
+MatrixView<T> panel_from(T* panel, int64_t depth, int vector) {
+  using Element = std::remove_const_t<T>;
+  return {panel + (vector / kStripVectors * kStripVectors * depth + vector % kStripVectors) *
+                      kLanes<Element>,
+          kStripWidth<Element>};
+}
+
+// Copies depth x `columns` elements into contiguous rows, with zeros up to a whole vector.
+template <class T>
+void pack_rows(MatrixView<const T> source, int64_t depth, int64_t columns, MatrixView<T> target);
+
+template <class T>
+void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, T* panel) {
+  for (int64_t j = 0; j < columns; j += kStripWidth<T>) {
+    pack_rows(source.from(0, j), depth, std::min(columns - j, kStripWidth<T>),
+              panel_from(panel, depth, j / kLanes<T>));
+  }
+}
 
 // Where a product goes: data = product + addend. The addend may be missing, the target itself, or
 // with a stride of 0 a bias.

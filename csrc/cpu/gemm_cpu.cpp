@@ -15,9 +15,21 @@ constexpr int64_t kBlockDepth = kVectorBytes == 64 ? 512 : 256;
 template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);  // elements in a cache line
 
-// While it multiplies, a tile brings `depth` cache lines from `upcoming` into L2.
-template <class T, int Rows, int Vectors>
-void multiply_tile(int64_t columns, int64_t depth, const MatrixView<const T>& a, const T* panel,
+// The rows of a matrix lie too far apart for the hardware to foresee.
+constexpr int64_t kRowsAhead = 12;
+
+constexpr int kStrips = kPanelVectors / kStripVectors, kTallestTile = kTileRows * kStrips;
+
+// A run of depth, in each of a panel's strips.
+template <class T>
+struct Run {
+  const T* first;
+  int64_t depth, strip_stride;
+};
+
+// With `Fetches`, it meanwhile brings a cache line for each step from `upcoming` into L2.
+template <class T, int Rows, int Vectors, bool Fetches>
+void multiply_tile(int64_t columns, const MatrixView<const T>& a, const Run<T>& run,
                    const T* upcoming, const ProductTarget<T>& target) {
   Tile<T, Rows, Vectors> tile;
   const auto [data, stride, addend, addend_stride] = target;
@@ -26,10 +38,14 @@ void multiply_tile(int64_t columns, int64_t depth, const MatrixView<const T>& a,
       __builtin_prefetch(data + i * stride + j);
   }
   const MatrixView<const T> left = a;
+  const T* row = run.first;
+  const int64_t depth = run.depth, strip_stride = run.strip_stride;
 #pragma GCC unroll 4
-  for (int64_t k = 0; k < depth; ++k, panel += kPanelWidth<T>) {
-    if constexpr (Rows > 1) __builtin_prefetch(upcoming + k * kLine<T>, /*write=*/0, /*level=*/2);
-    tile.add_outer_product(&left(0, k), left.row_stride, panel);
+  for (int64_t k = 0; k < depth; ++k, row += kStripWidth<T>) {
+    if constexpr (Fetches) __builtin_prefetch(upcoming + k * kLine<T>, /*write=*/0, /*level=*/2);
+    tile.add_outer_product(&left(0, k), left.row_stride, [=](int j) {
+      return row + j / kStripVectors * strip_stride + j % kStripVectors * kLanes<T>;
+    });
   }
   const auto lanes = [=](int j) { return j + 1 < Vectors ? kLanes<T> : columns - j * kLanes<T>; };
   if (addend) {
@@ -42,43 +58,38 @@ void multiply_tile(int64_t columns, int64_t depth, const MatrixView<const T>& a,
   });
 }
 
-// Entry (rows - 1) * kPanelVectors + (vectors - 1) multiplies a tile of that shape.
-template <class T>
+// Entry (rows - 1) * kPanelVectors + (vectors - 1), where the registers hold that shape.
+template <class T, bool Fetches>
 constexpr auto kTileKernels = []<int... Shape>(std::integer_sequence<int, Shape...>) {
-  return std::array{&multiply_tile<T, Shape / kPanelVectors + 1, Shape % kPanelVectors + 1>...};
-}(std::make_integer_sequence<int, kTileRows * kPanelVectors>{});
+  return std::array{
+      &multiply_tile<T, Shape / kPanelVectors + 1,
+                     std::min(Shape % kPanelVectors + 1,
+                              Shape / kPanelVectors < kTileRows ? kPanelVectors : kStripVectors),
+                     Fetches>...};
+}(std::make_integer_sequence<int, kTallestTile * kPanelVectors>{});
 
-// One run of depth. Rows are shared evenly between tiles, since a very low tile is slow. The
-// first few tiles each fetch a part of the `next` run, if there is one.
+// Rows are shared evenly between tiles, since a very low tile is slow. The first few tiles each
+// fetch a part of the `next` run, if there is one.
 template <class T>
-void multiply_run(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
-                  const T* panel, const T* next, ProductTarget<T> target) {
-  const int64_t tiles = ceil_div(rows, kTileRows), vectors = ceil_div(columns, kLanes<T>);
-  if (tiles == 0) return;
+void multiply_run(int64_t rows, int64_t columns, MatrixView<const T> a, const Run<T>& run,
+                  const T* next, ProductTarget<T> target) {
+  const int64_t tiles = ceil_div(rows, kTallestTile), vectors = ceil_div(columns, kLanes<T>);
   const int64_t lower = rows / tiles, taller = rows % tiles;
   for (int64_t tile = 0, row = 0; tile < tiles; ++tile) {
     const int64_t height = lower + (tile < taller);
-    const bool fetches = next && tile < kPanelWidth<T> / kLine<T>;
-    const T* upcoming = fetches ? next + tile * depth * kLine<T> : panel;
-    kTileKernels<T>[(height - 1) * kPanelVectors + vectors - 1](
-        columns, depth, a.from(row, 0), panel, upcoming, target.from(row, 0));
+    const bool fetches = next && height > 1 && tile * kLine<T> < kStripWidth<T>;
+    const auto& kernels = fetches ? kTileKernels<T, true> : kTileKernels<T, false>;
+    kernels[(height - 1) * kPanelVectors + vectors - 1](
+        columns, a.from(row, 0), run, fetches ? next + tile * run.depth * kLine<T> : nullptr,
+        target.from(row, 0));
     row += height;
   }
 }
 
-// Calls run(first, size, target) on each run of depth; all but the first add to the target.
-template <class T, class Run>
-void for_each_run(int64_t depth, ProductTarget<T> target, Run run) {
-  int64_t first = 0;
-  do {
-    run(first, std::min(kBlockDepth, depth - first), target);
-    target = ProductTarget<T>::accumulating(target.data, target.stride);
-  } while ((first += kBlockDepth) < depth);
-}
-
 // Packs one vector's worth of columns that are contiguous along the depth.
 template <class T>
-void pack_transposing(MatrixView<const T> source, int64_t depth, int64_t columns, T* strip) {
+void pack_transposing(MatrixView<const T> source, int64_t depth, int64_t columns,
+                      MatrixView<T> target) {
   for (int64_t k = 0; k < depth; k += kLanes<T>) {
     Vec<T> square[kLanes<T>];
 #pragma GCC unroll 16
@@ -88,7 +99,7 @@ void pack_transposing(MatrixView<const T> source, int64_t depth, int64_t columns
     transpose(square);
 #pragma GCC unroll 16
     for (int i = 0; i < kLanes<T>; ++i) {
-      if (k + i < depth) store(strip + (k + i) * kPanelWidth<T>, square[i]);
+      if (k + i < depth) store(&target(k + i, 0), square[i]);
     }
   }
 }
@@ -96,23 +107,24 @@ void pack_transposing(MatrixView<const T> source, int64_t depth, int64_t columns
 }  // namespace
 
 template <class T>
-void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, int vectors, T* panel) {
-  const int64_t width = vectors * kLanes<T>;
+void pack_rows(MatrixView<const T> source, int64_t depth, int64_t columns, MatrixView<T> target) {
   if (source.column_stride == 1) {
     for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t j = 0; j < width; j += kLanes<T>) {
-        store(panel + k * kPanelWidth<T> + j,
-              j < columns ? load_first(&source(k, j), columns - j) : Vec<T>{});
+      const T* row = &source(k, 0);
+      const T* ahead = &source(std::min(k + kRowsAhead, depth - 1), 0);
+      for (int64_t j = 0; j < columns; j += kLanes<T>) {
+        __builtin_prefetch(ahead + j);
+        store(&target(k, 0) + j, load_first(row + j, columns - j));
       }
     }
   } else if (source.row_stride == 1) {
-    for (int64_t j = 0; j < width; j += kLanes<T>) {
-      pack_transposing(source.from(0, j), depth, columns - j, panel + j);
+    for (int64_t j = 0; j < columns; j += kLanes<T>) {
+      pack_transposing(source.from(0, j), depth, columns - j, target.from(0, j));
     }
   } else {
     for (int64_t k = 0; k < depth; ++k) {
-      for (int64_t j = 0; j < width; ++j) {
-        panel[k * kPanelWidth<T> + j] = j < columns ? source(k, j) : 0;
+      for (int64_t j = 0; j < round_up(columns, kLanes<T>); ++j) {
+        target(k, j) = j < columns ? source(k, j) : 0;
       }
     }
   }
@@ -121,15 +133,24 @@ void pack_panel(MatrixView<const T> source, int64_t depth, int64_t columns, int 
 template <class T>
 void multiply_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
                     const T* panel, const T* next, ProductTarget<T> target) {
-  for_each_run(depth, target, [&](int64_t k, int64_t size, ProductTarget<T> sums) {
-    const T* run = panel + k * kPanelWidth<T>;
-    multiply_run(rows, columns, size, a.from(0, k), run,
-                 k + size < depth ? run + size * kPanelWidth<T> : next, sums);
-  });
+  if (rows == 0) return;
+  const int64_t width = rows <= kTileRows ? kPanelWidth<T> : kStripWidth<T>;
+  for (int64_t j = 0; j < columns; j += width) {
+    ProductTarget<T> sums = target.from(0, j);
+    int64_t k = 0;
+    do {  // all runs but the first add to the target
+      const Run<T> run{panel + j * depth + k * kStripWidth<T>, std::min(kBlockDepth, depth - k),
+                       depth * kStripWidth<T>};
+      const bool is_last = k + run.depth == depth && j + width >= columns;
+      multiply_run(rows, std::min(width, columns - j), a.from(0, k), run,
+                   is_last ? next : run.first + run.depth * kStripWidth<T>, sums);
+      sums = ProductTarget<T>::accumulating(sums.data, sums.stride);
+    } while ((k += kBlockDepth) < depth);
+  }
 }
 
 #define TORCHOPS_INSTANTIATE(T)                                                                    \
-  template void pack_panel(MatrixView<const T>, int64_t, int64_t, int, T*);                        \
+  template void pack_rows(MatrixView<const T>, int64_t, int64_t, MatrixView<T>);                   \
   template void multiply_panel(int64_t, int64_t, int64_t, MatrixView<const T>, const T*, const T*, \
                                ProductTarget<T>);
 TORCHOPS_INSTANTIATE(float)

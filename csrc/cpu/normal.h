@@ -100,14 +100,30 @@ TORCHOPS_INLINE V absolute(V x) {
   return (V)((BitVec<T>)x & ~(BitVec<T>)broadcast(T(-0.0)));
 }
 
-// Phi(x), or with `Slope` the derivative of x Phi(x). Both obey f(x) = 1 - f(-x), so each is worked
-// out at -|x|, where it is small. An infinite x times a bell of 0 gives the NaN that PyTorch gives.
-template <bool Slope, class V, size_t N, class T = ScalarOf<V>>
-TORCHOPS_INLINE Group<V, N> gelu_factor(const Group<V, N>& x) {
+template <class V, size_t N, class T = ScalarOf<V>>
+TORCHOPS_INLINE Group<V, N> bounded_size(const Group<V, N>& x) {
+  return each([](V x) { return min(broadcast(Normal<T>::kEnd), absolute(x)); }, x);
+}
+
+// x Phi(x) = x - x Phi(-x), so it is worked out at -|x|, where it is small. The bell comes last, so
+// nothing underflows before the result does. -inf times a bell of 0 is the NaN that PyTorch gives.
+template <class V, size_t N>
+TORCHOPS_INLINE Group<V, N> gelu_value(const Group<V, N>& x) {
+  const Group<V, N> a = bounded_size(x);
+  const auto finish = [](V x, V a, V bell, V tail) {
+    const V lost = min(a, x) * tail * bell;
+    return x < 0 ? lost : x - lost;
+  };
+  return each(finish, x, a, bell(a), tail_over_bell(a));
+}
+
+// Its derivative, which obeys f(x) = 1 - f(-x).
+template <class V, size_t N, class T = ScalarOf<V>>
+TORCHOPS_INLINE Group<V, N> gelu_slope(const Group<V, N>& x) {
   constexpr T kPeakDensity = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  const Group<V, N> a = each([](V x) { return min(broadcast(Normal<T>::kEnd), absolute(x)); }, x);
+  const Group<V, N> a = bounded_size(x);
   const auto finish = [](V x, V bell, V tail) {
-    const V left = bell * (Slope ? fma(absolute(x), broadcast(-kPeakDensity), tail) : tail);
+    const V left = bell * fma(absolute(x), broadcast(-kPeakDensity), tail);
     return x < 0 ? left : 1 - left;
   };
   return each(finish, x, bell(a), tail_over_bell(a));

@@ -41,6 +41,7 @@ class alignas(64) TaskQueue {
   explicit TaskQueue(Range tasks) : next_(tasks.begin), end_(tasks.end) {}
   explicit TaskQueue(int64_t count) : TaskQueue(Range{0, count}) {}
 
+  // It also checks for an interrupt.
   bool pop(int64_t& task);
 
  private:

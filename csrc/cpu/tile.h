@@ -1,6 +1,8 @@
 // The matrix micro-kernel: a tile of a product, held in registers.
 #pragma once
 
+#include <concepts>
+
 #include "cpu/vec.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -45,20 +47,26 @@ struct Tile {
   // sums += (a column of `Rows` scalars, `a_stride` apart) x (a row of `Vectors` vectors). The
   // shorter of the two stays in registers while the other streams by.
   TORCHOPS_INLINE void add_outer_product(const T* a, int64_t a_stride, const T* b) {
+    add_outer_product(a, a_stride, [b](int j) { return b + j * kLanes<T>; });
+  }
+
+  // The same, with vector j at b(j).
+  template <std::invocable<int> Row>
+  TORCHOPS_INLINE void add_outer_product(const T* a, int64_t a_stride, Row b) {
     if constexpr (Rows < Vectors) {
       Vec<T> column[Rows];
 #pragma GCC unroll 32
       for (int i = 0; i < Rows; ++i) column[i] = broadcast(a[i * a_stride]);
 #pragma GCC unroll 32
       for (int j = 0; j < Vectors; ++j) {
-        const Vec<T> right = in_register(load(b + j * kLanes<T>));
+        const Vec<T> right = in_register(load(b(j)));
 #pragma GCC unroll 32
         for (int i = 0; i < Rows; ++i) add_in_turn(sums[i][j], column[i], right);
       }
     } else {
       Vec<T> row[Vectors];
 #pragma GCC unroll 32
-      for (int j = 0; j < Vectors; ++j) row[j] = load(b + j * kLanes<T>);
+      for (int j = 0; j < Vectors; ++j) row[j] = load(b(j));
 #pragma GCC unroll 32
       for (int i = 0; i < Rows; ++i) {
         const Vec<T> left = broadcast(a[i * a_stride]);

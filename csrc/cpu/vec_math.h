@@ -19,7 +19,7 @@ struct FloatFormat {
   static constexpr T kLn2Low = sizeof(T) == 4 ? 0x1.7f7d1cf79abcap-20 : 0x1.a39ef35793c76p-33;
 };
 
-// 2^n for whole n in [-bias, bias]; -bias gives 0.
+// 2^n for whole n in [-bias, bias]; -bias gives 0, and bias + 1 infinity.
 template <Vector V>
 TORCHOPS_INLINE V pow2(V n) {
   using Format = FloatFormat<ScalarOf<V>>;
@@ -132,10 +132,14 @@ TORCHOPS_INLINE V log1p(V x) {
   return log(sum) + (x - (sum - 1)) / sum;
 }
 
-// Results below the normal range may come out as 0.
+// Results below the normal range may come out as 0: at the upper bound 2^n is infinite. At the
+// lower one e^-x is lost beside 1.
 template <Vector V>
 TORCHOPS_INLINE V sigmoid(V x) {
-  return 1 / (1 + exp(-x));
+  using T = ScalarOf<V>;
+  const V highest = broadcast<T>(kIsFloat<V> ? 88.7 : 709.7);
+  const auto [n, r] = reduce_by_ln2(min(highest, max(broadcast(T(-80)), -x)));
+  return 1 / fma(exp_series<0>(r), pow2(n), broadcast(T(1)));
 }
 
 // tanh |x| = t / (t + 2) with t = e^(2 |x|) - 1 = 2^n (e^r - 1) + (2^n - 1), which does not cancel.

@@ -219,6 +219,32 @@ def test_what_pytorch_lacks_is_refused_with_a_way_out(ship):
         ship(accelerated(WithReset), (torch.randn(2, 3, 2), torch.zeros(2, 3)))
 
 
+class FourierOperator(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mixing, self.filters = map(
+            nn.Parameter, (torch.randn(3, 4, 5, 2), torch.randn(4, 5, 2))
+        )
+
+    def forward(self, x):
+        modes = torch.fft.rfft(x)[..., :5]
+        for weight in self.mixing, self.filters:
+            modes = torchops.spectral_product(modes, torch.view_as_complex(weight))
+        return torch.view_as_real(torchops.fft_product(modes, modes.transpose(1, 2)))
+
+
+def test_a_fourier_operator_ships(tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    model, x, batch = FourierOperator(), torch.randn(6, 3, 16), torch.export.Dim("batch")
+    program = torch.export.export(model, (x[:2],), dynamic_shapes=[{0: batch}])
+    lowered = program.run_decompositions(torchops.decompositions())
+    assert "torchops" not in lowered.graph_module.code
+    assert_close(lowered.module()(x), model(x))
+    torch.onnx.export(lowered, f=tmp_path / "model.onnx", verbose=False)
+    (served,) = runtime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(served), model(x))
+
+
 class Rare(nn.Module):
     def __init__(self):
         super().__init__()

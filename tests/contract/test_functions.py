@@ -19,7 +19,9 @@ PAGE = (Path(__file__).parents[2] / "docs" / "functions.md").read_text()
 LAYER = [1, 2, 1], [1, 0, 0], [1, 1, 1], 1, 0, False
 STOCK_LAYER = {"stride": (1, 2, 1), "padding": (1, 0, 0)}
 CLASSES = [name for name in functions.__all__ if name not in ("LSTM", "LSTMArguments")]
-WITH_WORKSPACE = "VolumeNorm", *(name for name in CLASSES if getattr(functions, name).saving_op)
+WITH_WORKSPACE = {"VolumeNorm", *(n for n in CLASSES if getattr(functions, n).saving_op)} - {
+    "BLSTM"
+}
 
 
 def whole(*values):
@@ -31,7 +33,7 @@ def calls():
     """For each class, the arguments of `apply` and the public call that means the same."""
     x, beam, pad, values = randn(4, 2, 3), randn(3, 2, 3), randn(3), randn(3, 2, 3)
     starts, lengths, rows, labels = whole(-1, 2), whole(4, 3), whole(1, 3, 1), whole([1, 2], [2, 2])
-    c0 = randn(2, 2)
+    c0, state = randn(2, 2), (randn(2, 2, 2), randn(2, 2, 2))
     a, b = randn(3, 2, 2, 2), randn(3, 2, 1, 2)
     volume, kernel, bias = randn(1, 2, 2, 3, 2), randn(1, 2, 2, 1, 2), randn(1)
     grad, taps, mask = randn(1, 1, 3, 2, 1), randn(1, 2, 2), whole(1, 0)
@@ -69,6 +71,14 @@ def calls():
         "LSTMLayer": (
             (*layer[:-2], None, False, True, 4, 7, True, False),
             on_packed_rows,
+        ),
+        "BLSTM": (
+            (
+                *(both := [randn(4, 2, 8), randn(4, 2, 8), randn(8, 2), randn(8, 2)]),
+                *state,
+                lengths,
+            ),
+            lambda: torchops.blstm(*both, state, lengths=lengths),
         ),
         "LSTMCell": ((step := randn(2, 8), c0, mask), lambda: torchops.lstm_cell(step, c0, mask)),
         "CTCLoss": ((*batch, 1, False, True), lambda: torchops.ctc_loss(x, labels, lengths)),
@@ -133,7 +143,9 @@ def tracked_call(name):
 
 
 def parameters(name):
-    return list(inspect.signature(getattr(functions, name).forward).parameters)
+    function = getattr(functions, name)
+    found = inspect.signature(function.apply if name == "BLSTM" else function.forward).parameters
+    return [each for each in found if each != "state"]
 
 
 @pytest.mark.parametrize("name", CLASSES)
@@ -141,7 +153,9 @@ def test_apply_gives_what_the_public_call_does(name):
     args, public = tracked_call(name)
     actual, expected = applied(name, *args), leaves(public())
     assert_same_bits(actual, expected)
-    if name in DIFFERENTIABLE:
+    if name == "BLSTM":
+        assert actual[0].grad_fn._forward_cls is functions.BLSTM
+    elif name in DIFFERENTIABLE:
         assert expected[0].grad_fn._forward_cls is getattr(functions, name)
     else:
         assert not any(result.requires_grad for result in actual)
@@ -165,9 +179,10 @@ def test_gradcheck(name):
 def test_backward_gives_none_for_discrete_inputs_and_options(name):
     args, _ = tracked_call(name)
     results = leaves(getattr(functions, name).apply(*args))
-    grads = results[0].grad_fn.apply(*map(torch.ones_like, results))
+    ones = [*map(torch.ones_like, results), *[None] * 2 * (name == "BLSTM")]
+    grads = results[0].grad_fn.apply(*ones)
     floats = [getattr(arg, "dtype", None) is torch.float64 for arg in args]
-    assert [grad is not None for grad in grads] == floats
+    assert [grad is not None for grad in grads] == floats + [False] * (len(grads) - len(args))
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
@@ -182,7 +197,7 @@ def test_autocast_does_not_reach_into_apply(name):
 def test_source_docstring_and_page_name_the_ops_arguments(name):
     function = getattr(functions, name)
     schema = getattr(torch.ops.torchops, function.op).default._schema
-    assert parameters(name) == [argument.name for argument in schema.arguments]
+    assert name == "BLSTM" or parameters(name) == [argument.name for argument in schema.arguments]
     source, listed = inspect.getsource(function), ", ".join(parameters(name))
     assert "def forward(" in source
     assert ("def backward(" in source) == (name in DIFFERENTIABLE)
@@ -217,7 +232,8 @@ def test_every_op_has_its_tensors_first():
     found = [NativeFunction]
     for function in found:
         found += function.__subclasses__()
-        if function.__module__.startswith("torchops.ops") and hasattr(function, "op"):
+        is_op = function.__module__.startswith("torchops.ops") and hasattr(function, "op")
+        if is_op and function.__name__ != "BLSTM":
             arguments = getattr(torch.ops.torchops, function.op).default._schema.arguments
             rest = arguments[function.tensor_count :]
             assert not any("Tensor" in str(argument.type) for argument in rest), function

@@ -397,7 +397,7 @@ def test_a_call_is_checked_even_after_one_like_it():
 
 def test_large_spectra_are_computed_again_and_not_kept(monkeypatch):
     sample = layer(2, 3, 5, [71], [33])
-    monkeypatch.setattr("torchops.ops.fft_conv._MOST_KEPT_REALS", 0)
+    monkeypatch.setattr("torchops.ops.fft_conv.functions._MOST_KEPT_REALS", 0)
     total, size = transformed_elements(lambda: contract.check(sample))
     assert total == size * (2 * 2 * 3 + 3 * 5 + 2 * 5)
 

@@ -118,6 +118,62 @@ class TestSpectralProductOfPairs(Contract):
         yield good.but(weight=crandn(3, 5, 1, 4)), ValueError, "as many frequency axes"
 
 
+def filters(frequencies, batch, channels):
+    return Sample(input=crandn(batch, channels, frequencies), weight=crandn(channels, frequencies))
+
+
+class TestFilterPerChannel(TestSpectralProductOfPairs):
+    def samples(self):
+        sizes = [(1, 1, 1), (7, 2, 3), (33, 5, 4), (300, 70, 2), (1100, 3, 2), (0, 2, 3), (4, 0, 3)]
+        yield from (pairs(filters(*each)) for each in sizes)
+        yield pairs(Sample(input=crandn(2, 3), weight=crandn(3)))
+        yield pairs(Sample(input=crandn(3, 3, 3, 19), weight=crandn(3, 1, 19)))
+
+    def small_samples(self):
+        return [pairs(filters(3, 2, 2))]
+
+    def large_samples(self):
+        return [pairs(filters(*sizes)) for sizes in [(4001, 3, 9), (130, 301, 2)]]
+
+    def resized_samples(self):
+        return [pairs(filters(*sizes)) for sizes in [(11, 5, 3), (20, 2, 6), (3, 7, 9)]]
+
+    def bad_samples(self):
+        good, shapes = filters(4, 2, 3), r"\(2, 3, 4\), weight must have shape .*, got"
+        yield good.but(weight=crandn(1, 4)), ValueError, shapes
+        yield good.but(weight=crandn(3, 5)), ValueError, shapes
+        yield good.but(weight=good["weight"].cfloat()), ValueError, "weight must be complex128"
+
+
+def test_a_long_convolution_is_the_rfft_formula(isa):
+    u, k = torch.randn(2, 3, 500), torch.randn(3, 500)
+
+    def by(product):
+        def convolve(u, k):
+            return torch.fft.irfft(product(*(torch.fft.rfft(t, 1000) for t in (u, k))))[..., :500]
+
+        return gradients(convolve, u, k)
+
+    def flipped(u, k):
+        return torchops.fft_conv(u, k.flip(-1)[:, None], padding="causal", groups=3)
+
+    assert_close(gradients(flipped, u, k), by(torch.mul))
+    assert_close(by(torchops.spectral_product), by(torch.mul))
+
+
+@pytest.mark.parametrize("dtype", [torch.complex128, torch.float64, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("first", [False, True])
+def test_the_lowering_is_the_op(dtype, first):
+    lowering = torchops.decompositions()[raw.default]
+    a, b = crandn(2, 3, 4, 1), crandn(3, 5, 4, 6)
+    a, b = (t if first else t.permute(2, 3, 0, 1) for t in (a, b))
+    a, b = (t.conj() if dtype.is_complex else torch.view_as_real(t).to(dtype) for t in (a, b))
+    for *flags, frequencies in itertools.product([False, True], [False, True], [None, [1, 6]]):
+        args = a, b, *flags, first, frequencies
+        assert_close(lowering(*args), raw(*args), limit=1e-10 if dtype.itemsize > 2 else 4e-3)
+        assert lowering(*args).stride() == raw(*args).stride()
+
+
 def gradients(function, *inputs):
     inputs = [tensor.detach().requires_grad_() for tensor in inputs]
     output = function(*inputs)

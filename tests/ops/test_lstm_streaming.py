@@ -18,7 +18,7 @@ BFLOAT16_PRODUCTS = 2 * torch.finfo(torch.bfloat16).eps
 
 
 @pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
-@pytest.mark.parametrize("batch", [1, 2, 3, 4, 7, 20, 300])
+@pytest.mark.parametrize("batch", [1, 2, 3, 4, 7, 9, 16, 20, 300])
 def test_one_frame(isa, dtype, batch):
     for inputs, hidden, options in [
         (1, 1, {}),
@@ -32,6 +32,21 @@ def test_one_frame(isa, dtype, batch):
         )
         with torch.no_grad():
             assert_close(ours(x, state), stock(x.double(), [t.double() for t in state]), options)
+
+
+@pytest.mark.parametrize("dtype", FLOAT_DTYPES, ids=str)
+@torch.no_grad()
+def test_every_small_batch_of_a_wide_layer(isa, dtype):
+    """From some size on, the rows go into the lanes."""
+    ours, stock = twins(270, 275, proj_size=261)
+    stock.load_state_dict(ours.to(dtype).state_dict())
+    for batch in range(1, 34):
+        x = randn(1, batch, 270).to(dtype)
+        x[0, -1] = x[0, 0]
+        output = ours(x)[0]
+        rounds = dtype is torch.bfloat16 and _C.has_bfloat16_vectors()
+        assert_close(output, stock(x.double())[0], batch, BFLOAT16_PRODUCTS if rounds else None)
+        assert torch.equal(output[0, -1], output[0, 0])
 
 
 @pytest.mark.parametrize("batch_first", [False, True])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torchops._native import cuda_obstacle, ops, refuse_cuda
-from torchops._wiring.function import NativeFunction
+from torchops._wiring.function import NativeFunction, plain_apply
 from torchops._wiring.private import (
     TRANSFORMS_KEY,
     any_autocast_enabled,
@@ -30,6 +30,7 @@ from torchops._wiring.private import (
     is_tracing,
     keep_error_types,
     no_autocast,
+    quick_kernel,
     run_kernel,
     set_forward_grad_enabled,
     transforms_active,
@@ -52,7 +53,7 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
     op = getattr(ops, function.op).default
     recorded_op = getattr(ops, function.saving_op).default if function.saving_op else op
     declared_jvp, tensor_count = function.jvp, function.tensor_count
-    record = bare_apply(function)
+    record, run = bare_apply(function), quick_kernel(op, tensor_count)
 
     @functools.wraps(declared_jvp)
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
@@ -75,7 +76,7 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
     def call(*args: Any) -> Any:
         route = DISPATCH if _is_compiling() else route_of(args[:tensor_count])
         if route is KERNEL:
-            return run_kernel(op, args)
+            return run(args)
         return results_of_op(record(*args)) if route is RECORD else dispatch(op, args)
 
     _register(function, op, autograd_kernel, results_of_op)
@@ -139,6 +140,7 @@ def _for_transforms(function: type[NativeFunction]) -> Callable[..., Any]:
     hooks: list[Any] = [forward, setup_context, backward, vmap]
     methods = {hook.__name__: staticmethod(hook) for hook in hooks}
     packed: Any = type(function.__name__, (function,), methods)
+    packed.apply = classmethod(plain_apply)
     return lambda *args: packed.apply(*args[:count], _Options(args[count:]))
 
 

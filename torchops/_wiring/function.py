@@ -5,22 +5,36 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.autograd.function import FunctionMeta
 
 from torchops._native import ops
-from torchops._wiring.autocast import unchanged
+from torchops._wiring.autocast import sparing_parts, unchanged
 from torchops._wiring.definitions import pull_back, push_forward
 from torchops._wiring.private import (
     DUAL_LEVEL,
+    bare_apply,
+    disable_dynamo,
+    has_storage,
     save,
+    transforms_active,
     unpack_dual,
 )
 
+plain_apply = torch.autograd.Function.apply.__func__  # type: ignore[attr-defined]
+_uncompiled_apply = disable_dynamo(plain_apply)
 
-class NativeFunction(torch.autograd.Function):
+
+class _Traceable(FunctionMeta):
+    """Dynamo takes a class whose type is exactly `FunctionMeta` straight to its `forward`, past
+    the `apply` that makes that one's arguments."""
+
+
+class NativeFunction(torch.autograd.Function, metaclass=_Traceable):
     """A subclass names its op and defines `forward` and `fake`. By default its derivatives are
     those of `reference` and its vmap is a loop; it overrides whichever of them it can do natively.
 
-    Gradients and tangents that are zero arrive as None.
+    Gradients and tangents that are zero arrive as None. A public one's `apply` takes what people
+    write, and hands the op's own arguments to `run`.
     """
 
     op: ClassVar[str]
@@ -38,6 +52,26 @@ class NativeFunction(torch.autograd.Function):
     autocast: ClassVar[Callable[..., Any]] = staticmethod(unchanged)  # a rule from autocast.py
     # Of `op`, in ATen ops that can be exported: its entry in `torchops.decompositions`.
     lowering: ClassVar[Callable[..., Any] | None] = None
+
+    @classmethod
+    def run(cls, *args: Any) -> Any:
+        """PyTorch's `apply`. Graphs and transforms get the raw op, unless a user's subclass may
+        differ from that."""
+        compiling = torch.compiler.is_compiling()
+        tensors = args[: cls.tensor_count]
+        if not (compiling or transforms_active()) and all(
+            t is None or has_storage(t) for t in tensors
+        ):
+            return bare_apply(cls)(*args)
+        if not cls.__module__.startswith("torchops."):
+            return _uncompiled_apply(cls, *args)
+        with sparing_parts(args[0]):
+            return cls.as_op(*args)
+
+    @classmethod
+    def as_op(cls, *args: Any) -> Any:
+        """`forward` as a raw op, with all its derivatives."""
+        return getattr(ops, cls.saving_op or cls.op).default(*args)
 
     @classmethod
     def setup_context(cls, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -76,9 +110,8 @@ class NativeFunction(torch.autograd.Function):
         def stack(results: Sequence[Tensor]) -> Tensor:
             return torch.stack(list(results))[: info.batch_size]
 
-        op = getattr(ops, cls.saving_op or cls.op).default
         items = [
-            op(*(item(arg, dim, index) for arg, dim in zip(args, in_dims, strict=True)))
+            cls.as_op(*(item(arg, dim, index) for arg, dim in zip(args, in_dims, strict=True)))
             for index in range(max(info.batch_size, 1))
         ]
         if isinstance(items[0], Tensor):

@@ -151,6 +151,26 @@ def run_bare_kernel(op: Any, args: tuple[Any, ...]) -> Any:
         raise
 
 
+def quick_kernel(op: Any, tensor_count: int) -> Callable[[tuple[Any, ...]], Any]:
+    """`run_kernel` for one op, in a single frame."""
+    handle = op._handle
+
+    def run(args: tuple[Any, ...]) -> Any:
+        if any_autocast_enabled() or _has_torch_function(args[:tensor_count]):
+            return run_kernel(op, args)
+        guard = _below_autograd()  # which holds at once, so its `__enter__` is spared
+        try:
+            return _call_boxed(handle, *args)
+        except RuntimeError as error:
+            if meant := as_meant(op, error):
+                raise meant from None
+            raise
+        finally:
+            guard.__exit__(None, None, None)
+
+    return run
+
+
 def bare_kernel(op: Any) -> Callable[..., Any]:
     """The quickest call of a raw op, for inside another op's kernel."""
     return partial(_call_boxed, op._handle)

@@ -22,7 +22,7 @@ _WEIGHTS = "weight_ih", "weight_hh", "bias", "weight_hr"
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """For ``ExportedProgram.run_decompositions``: every op that a layer of `torchops.nn` leaves in
-    a program, and `lstm_cell`."""
+    a program, `lstm_cell` and the two FFT products."""
     table: dict[Any, Callable[..., Any]] = {
         ops.conv3d: _conv3d,
         ops.conv3d_input: _conv3d_input,

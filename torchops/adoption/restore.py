@@ -10,7 +10,7 @@ from torchops._wiring.private import list_stock_weights
 from torchops.adoption.swap import VOLUME_LAYERS, Model, check_module, log, named_layers
 from torchops.memory import keep_memory_for
 from torchops.nn import swapped_lstm
-from torchops.ops.fft_conv import padding_ends
+from torchops.ops.fft_conv.arguments import padding_ends
 
 # Each of our classes, the stock one, and the settings that only ours has.
 _STOCK: dict[type, tuple[type[nn.Module], tuple[str, ...]]] = {

@@ -16,7 +16,7 @@ from torch.nn.utils.parametrize import is_parametrized
 import torchops.nn as ours
 from torchops.nn import swapped_lstm
 from torchops.nn._layer import Layer
-from torchops.ops.conv3d import Algorithm, algorithm_number
+from torchops.ops.conv3d.arguments import Algorithm, algorithm_number
 
 Model = TypeVar("Model", bound=nn.Module)
 

@@ -6,16 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from torchops._arguments import PerAxis
 from torchops._wiring.reasons import declined
 from torchops.nn._layer import Layer
-from torchops.ops.conv3d import (
-    Algorithm,
-    Padding,
-    PerAxis,
-    algorithm_number,
-    conv3d,
-    conv_transpose3d,
-)
+from torchops.ops.conv3d import conv3d, conv_transpose3d
+from torchops.ops.conv3d.arguments import Algorithm, Padding, algorithm_number
 from torchops.routing import like_stock, rules
 
 PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]

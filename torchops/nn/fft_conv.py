@@ -9,8 +9,8 @@ from torch.nn.modules.conv import _ConvNd
 
 from torchops.nn._layer import Layer
 from torchops.nn.conv3d import PaddingMode
-from torchops.ops.fft_conv import Ints, NamedPadding, fft_conv, padding_ends
-from torchops.ops.fft_conv.functions import METHODS, Method
+from torchops.ops.fft_conv import fft_conv
+from torchops.ops.fft_conv.arguments import METHODS, Ints, Method, NamedPadding, padding_ends
 from torchops.routing import rules
 
 

@@ -10,7 +10,7 @@ from torchops._native import ops
 from torchops._wiring.autograd import wire
 from torchops._wiring.function import NonDifferentiableFunction
 from torchops._wiring.private import register_namedtuple, run_kernel
-from torchops.ops.ctc import batched_inputs
+from torchops.ops.ctc import batched_inputs, checked_inputs
 
 
 class CtcAlignment(NamedTuple):
@@ -41,6 +41,20 @@ class CTCAlign(NonDifferentiableFunction):
     """
 
     op, tensor_count = "ctc_align", 4
+
+    @classmethod
+    def apply(
+        cls,
+        log_probs: Tensor,
+        targets: Discrete,
+        input_lengths: Discrete | None = None,
+        target_lengths: Discrete | None = None,
+        blank: int = 0,
+        batch_first: bool = False,
+        normalize: bool = True,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        given = log_probs, targets, input_lengths, target_lengths, blank, batch_first
+        return cls.run(*checked_inputs(cls.op, *given), normalize)
 
     @staticmethod
     def forward(
@@ -73,6 +87,18 @@ class MonotonicAlign(NonDifferentiableFunction):
 
     op, tensor_count = "monotonic_align", 3
 
+    @classmethod
+    def apply(
+        cls,
+        scores: Tensor,
+        token_lengths: Discrete | None = None,
+        frame_lengths: Discrete | None = None,
+        min_frames: int = 1,
+        max_frames: int | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        given = token_lengths, frame_lengths, min_frames, max_frames
+        return cls.run(scores, *checked_bounds(cls.op, "frames", scores, *given))
+
     @staticmethod
     def forward(
         scores: Tensor,
@@ -91,6 +117,18 @@ class MonotonicAlign(NonDifferentiableFunction):
 
 
 _ctc_align, _monotonic_align = wire(CTCAlign), wire(MonotonicAlign)
+
+
+def checked_bounds(op: str, of: str, scores: Tensor, *given: Any) -> tuple[Any, ...]:
+    """What follows the scores: both lengths, and the least and the most `of` something."""
+    token_lengths, frame_lengths, least, most = given
+    check_tensor(op, "scores", scores)
+    return (
+        as_lengths(op, "token_lengths", token_lengths),
+        as_lengths(op, "frame_lengths", frame_lengths),
+        as_int64(op, f"min_{of}", least),
+        None if most is None else as_int64(op, f"max_{of}", most),
+    )
 
 
 def ctc_align(
@@ -137,16 +175,10 @@ def monotonic_align(
         min_frames: the shortest run. With 0, tokens may be skipped.
         max_frames: the longest run. By default there is no limit.
     """
-    op = "monotonic_align"
-    check_tensor(op, "scores", scores)
+    given = token_lengths, frame_lengths, min_frames, max_frames
+    bounds = checked_bounds("monotonic_align", "frames", scores, *given)
     unbatched = scores.dim() == 2
-    durations, score = _monotonic_align(
-        scores[None] if unbatched else scores,
-        as_lengths(op, "token_lengths", token_lengths),
-        as_lengths(op, "frame_lengths", frame_lengths),
-        as_int64(op, "min_frames", min_frames),
-        None if max_frames is None else as_int64(op, "max_frames", max_frames),
-    )
+    durations, score = _monotonic_align(scores[None] if unbatched else scores, *bounds)
     if unbatched:
         return MonotonicAlignment(durations[0], score[0])
     return MonotonicAlignment(durations, score)

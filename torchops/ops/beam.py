@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_int64, check_tensor
+from torchops._arguments import Discrete, as_int, by_name, check_either, check_tensor
 from torchops._native import ops
 from torchops._operands import (
     Operand,
@@ -50,6 +50,27 @@ class MultiBatchBeam(NativeFunction):
     op = _BEAM
     tensor_count, differentiable = 5, (0, 1, 2)
     autocast = staticmethod(like_the_first)
+
+    @classmethod
+    def apply(
+        cls,
+        array: Tensor,
+        pad_left: Operand | None = None,
+        pad_right: Operand | None = None,
+        start_idxs: Discrete | None = None,
+        batch_lens: Discrete | None = None,
+        beam_width: int | float | Tensor | None = None,
+        wrap: WrapMode | bool | None = None,
+        idx_dim: int = 0,
+        batch_dim: int = 1,
+        *,
+        wrap_mode: WrapMode | None = None,
+    ) -> Tensor:
+        layout = _layout(_BEAM, array, _wrap_mode(cls.op, wrap, wrap_mode), idx_dim, batch_dim)
+        left = None if pad_left is None else _as_pad("pad_left", pad_left, array)
+        right = None if pad_right is None else _as_pad("pad_right", pad_right, array)
+        windows = _windows(_BEAM, start_idxs, batch_lens)
+        return cls.run(array, left, right, *windows, _as_width(beam_width), *layout)
 
     @staticmethod
     def forward(
@@ -129,6 +150,24 @@ class MultiBatchBeamAdd(NativeFunction):
     op = _ADD
     tensor_count, differentiable = 4, (0, 1)
     autocast = staticmethod(like_the_first)
+
+    @classmethod
+    def apply(
+        cls,
+        array: Tensor,
+        beam: Tensor,
+        start_idxs: Discrete,
+        batch_lens: Discrete,
+        wrap: WrapMode | bool | None = None,
+        idx_dim: int = 0,
+        batch_dim: int = 1,
+        *,
+        wrap_mode: WrapMode | None = None,
+    ) -> Tensor:
+        wrap_mode = _wrap_mode(cls.op, wrap, wrap_mode)
+        return cls.run(
+            *_addition(array, beam, start_idxs, batch_lens, wrap_mode, idx_dim, batch_dim)
+        )
 
     @staticmethod
     def forward(
@@ -230,7 +269,16 @@ _beam, _add, _pad_sum = wire(MultiBatchBeam), wire(MultiBatchBeamAdd), wire(PadS
 _add_inplace = wire_inplace(MultiBatchBeamAdd)
 
 
-def _windows(op: str, start_idxs: Discrete, batch_lens: Discrete) -> tuple[Tensor, Tensor]:
+def _wrap_mode(op: str, wrap: WrapMode | bool | None, wrap_mode: WrapMode | None) -> Any:
+    check_either(op, wrap_mode=wrap_mode, wrap=wrap)
+    if wrap is None:
+        return WRAP_MODES[0] if wrap_mode is None else wrap_mode
+    return by_name(wrap, WRAP_MODES[::-1])
+
+
+def _windows(op: str, start_idxs: Any, batch_lens: Any) -> tuple[Tensor, Tensor]:
+    if type(start_idxs) is type(batch_lens) is Tensor:
+        return start_idxs, batch_lens
     return as_indices(op, "start_idxs", start_idxs), as_indices(op, "batch_lens", batch_lens)
 
 
@@ -257,11 +305,22 @@ def _as_width(width: Any) -> int:
         if getattr(width, "ndim", 0) or not -math.inf < width < math.inf:
             raise ValueError(f"torchops.{_BEAM}: beam_width must be a finite number, got {width}")
         width = round(width)
-    return as_int64(_BEAM, "beam_width", width)
+    if not 0 <= (width := as_int(_BEAM, "beam_width", width)) < 1 << 63:
+        raise ValueError(f"torchops.{_BEAM}: beam_width must be from 0 to 2^63 - 1, got {width}")
+    return width
 
 
 def _as_pad(name: str, pad: Operand, array: Tensor) -> Tensor | None:
     return None if type(pad) is int and pad == 0 else as_operand(_BEAM, name, pad, array)
+
+
+def _addition(
+    array: Tensor, beam: Tensor, start_idxs: Discrete, batch_lens: Discrete, *layout: Any
+) -> tuple[Any, ...]:
+    layout = _layout(_ADD, array, *layout)
+    check_tensor(_ADD, "beam", beam)
+    beam = as_operand(_ADD, "beam", beam, array)
+    return array, beam, *_windows(_ADD, start_idxs, batch_lens), *layout
 
 
 def multi_batch_beam(
@@ -293,9 +352,8 @@ def multi_batch_beam(
     left = right = None
     if not layout[0]:
         left, right = _as_pad("pad_left", pad_left, array), _as_pad("pad_right", pad_right, array)
-    width = beam_width if type(beam_width) is int else _as_width(beam_width)
-    if not 0 <= width < 1 << 63:
-        raise ValueError(f"torchops.{_BEAM}: beam_width must be from 0 to 2^63 - 1, got {width}")
+    is_plain = type(beam_width) is int and 0 <= beam_width < 1 << 63
+    width = beam_width if is_plain else _as_width(beam_width)
     return _beam(array, left, right, *_windows(_BEAM, start_idxs, batch_lens), width, *layout)
 
 
@@ -314,8 +372,5 @@ def multi_batch_beam_add(
 
     Rows that would be padding are dropped. With `inplace`, `array` itself is changed and returned.
     """
-    layout = _layout(_ADD, array, wrap_mode, idx_dim, batch_dim)
-    check_tensor(_ADD, "beam", beam)
-    beam = as_operand(_ADD, "beam", beam, array)
-    windows = _windows(_ADD, start_idxs, batch_lens)
-    return (_add_inplace if inplace else _add)(array, beam, *windows, *layout)
+    args = _addition(array, beam, start_idxs, batch_lens, wrap_mode, idx_dim, batch_dim)
+    return (_add_inplace if inplace else _add)(*args)

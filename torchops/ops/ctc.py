@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_discrete, as_int64, as_lengths, check_tensor
+from torchops._arguments import Discrete, as_discrete, as_int64, as_lengths, by_name, check_tensor
 from torchops._native import ops
 from torchops._wiring.autocast import autocast_dtype, to_float32
 from torchops._wiring.autograd import wire
@@ -29,6 +29,23 @@ class CTCLoss(NativeFunction):
     op, saving_op = "ctc_loss", "ctc_loss_forward"
     tensor_count, differentiable = 4, (0,)
     autocast = staticmethod(to_float32)
+
+    @classmethod
+    def apply(
+        cls,
+        log_probs: Tensor,
+        targets: Discrete,
+        input_lengths: Discrete | None = None,
+        target_lengths: Discrete | None = None,
+        blank: int = 0,
+        batch_first: bool = False,
+        reduction: Reduction | int = "mean",
+        zero_infinity: bool = False,
+        normalize: bool = True,
+    ) -> tuple[Tensor, Tensor]:
+        given = log_probs, targets, input_lengths, target_lengths, blank, batch_first
+        options = _reduction_number(by_name(reduction, REDUCTIONS)), zero_infinity, normalize
+        return cls.run(*checked_inputs(cls.op, *given), *options)
 
     @staticmethod
     def forward(
@@ -98,6 +115,19 @@ class CTCPosteriors(NativeFunction):
     tensor_count, differentiable = 4, (0,)
     autocast = staticmethod(to_float32)
 
+    @classmethod
+    def apply(
+        cls,
+        log_probs: Tensor,
+        targets: Discrete,
+        input_lengths: Discrete | None = None,
+        target_lengths: Discrete | None = None,
+        blank: int = 0,
+        batch_first: bool = False,
+    ) -> Tensor:
+        given = log_probs, targets, input_lengths, target_lengths, blank, batch_first
+        return cls.run(*checked_inputs(cls.op, *given))
+
     @staticmethod
     def forward(
         log_probs: Tensor,
@@ -150,14 +180,22 @@ _ctc_posteriors_backward = wire(CTCPosteriorsGradient)
 
 def as_targets(op: str, targets: Discrete) -> Tensor:
     if isinstance(targets, list | tuple) and all(isinstance(row, list | tuple) for row in targets):
-        width = max(map(len, targets), default=0)
+        width = max([0, *[len(row) for row in targets]])
         targets = [[*row, *[-1] * (width - len(row))] for row in targets]
     tensor = as_discrete(op, "targets", targets)
     check_tensor(op, "targets", tensor)
     return tensor
 
 
-def batched_inputs(
+def _reduction_number(reduction: str) -> int:
+    if reduction not in REDUCTIONS:
+        raise ValueError(
+            f"torchops.ctc_loss: reduction must be one of {REDUCTIONS}, got {reduction!r}"
+        )
+    return REDUCTIONS.index(reduction)
+
+
+def checked_inputs(
     op: str,
     log_probs: Tensor,
     targets: Discrete,
@@ -169,10 +207,6 @@ def batched_inputs(
     check_tensor(op, "log_probs", log_probs)
     if not isinstance(targets, Tensor):
         targets = as_targets(op, targets)
-    if autocast_dtype(log_probs):
-        log_probs = log_probs.float()
-    if log_probs.dim() == 2:
-        log_probs, targets, batch_first = log_probs[None], torch.atleast_2d(targets), True
     input_lengths = as_lengths(op, "input_lengths", input_lengths)
     target_lengths = as_lengths(op, "target_lengths", target_lengths)
     return (
@@ -183,6 +217,16 @@ def batched_inputs(
         as_int64(op, "blank", blank),
         batch_first,
     )
+
+
+def batched_inputs(op: str, *given: Any) -> tuple[Any, ...]:
+    """The same for a public call, which follows autocast and takes a single sequence too."""
+    log_probs, targets, *rest, batch_first = checked_inputs(op, *given)
+    if autocast_dtype(log_probs):
+        log_probs = log_probs.float()
+    if log_probs.dim() == 2:
+        log_probs, targets, batch_first = log_probs[None], torch.atleast_2d(targets), True
+    return log_probs, targets, *rest, batch_first
 
 
 def ctc_loss(
@@ -210,14 +254,11 @@ def ctc_loss(
         normalize: if False the scores are used as they are, and the gradient is minus the
             posteriors.
     """
-    if reduction not in REDUCTIONS:
-        raise ValueError(
-            f"torchops.ctc_loss: reduction must be one of {REDUCTIONS}, got {reduction!r}"
-        )
+    number = _reduction_number(reduction)
     inputs = batched_inputs(
         "ctc_loss", log_probs, targets, input_lengths, target_lengths, blank, batch_first
     )
-    loss = _ctc_loss(*inputs, REDUCTIONS.index(reduction), zero_infinity, normalize)
+    loss = _ctc_loss(*inputs, number, zero_infinity, normalize)
     return loss[0] if reduction == "none" and log_probs.dim() == 2 else loss
 
 

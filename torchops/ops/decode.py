@@ -44,6 +44,16 @@ class CTCGreedyDecode(NonDifferentiableFunction):
 
     op, tensor_count = "ctc_greedy_decode", 2
 
+    @classmethod
+    def apply(
+        cls,
+        log_probs: Tensor,
+        input_lengths: Discrete | None = None,
+        blank: int = 0,
+        batch_first: bool = False,
+    ) -> tuple[Tensor, ...]:
+        return cls.run(log_probs, *_checked(cls.op, log_probs, input_lengths, blank), batch_first)
+
     @staticmethod
     def forward(
         log_probs: Tensor, input_lengths: Tensor | None, blank: int, batch_first: bool
@@ -64,6 +74,22 @@ class CTCBeamSearch(NonDifferentiableFunction):
     """
 
     op, tensor_count = "ctc_beam_search", 2
+
+    @classmethod
+    def apply(
+        cls,
+        log_probs: Tensor,
+        input_lengths: Discrete | None = None,
+        blank: int = 0,
+        batch_first: bool = False,
+        beam_width: int = 16,
+        n_best: int = 1,
+        beam_threshold: float = math.inf,
+    ) -> tuple[Tensor, ...]:
+        beam = _checked_beam(beam_width, n_best, beam_threshold)
+        return cls.run(
+            log_probs, *_checked(cls.op, log_probs, input_lengths, blank), batch_first, *beam
+        )
 
     @staticmethod
     def forward(
@@ -87,6 +113,20 @@ class CTCBeamSearch(NonDifferentiableFunction):
 _greedy_decode, _beam_search = wire(CTCGreedyDecode), wire(CTCBeamSearch)
 
 
+def _checked(
+    op: str, log_probs: Tensor, input_lengths: Discrete | None, blank: int
+) -> tuple[Tensor | None, int]:
+    check_tensor(op, "log_probs", log_probs)
+    return as_lengths(op, "input_lengths", input_lengths), as_int64(op, "blank", blank)
+
+
+def _checked_beam(width: int, n_best: int, threshold: float) -> tuple[int, int, float]:
+    op = "ctc_beam_search"
+    if not isinstance(threshold, int | float | torch.SymFloat):
+        raise TypeError(f"torchops.{op}: beam_threshold must be a number, got {threshold!r}")
+    return as_int64(op, "beam_width", width), as_int64(op, "n_best", n_best), threshold
+
+
 def _decode(
     op: str,
     native: Callable[..., Any],
@@ -96,8 +136,7 @@ def _decode(
     batch_first: bool,
     *options: float,
 ) -> Decoded:
-    check_tensor(op, "log_probs", log_probs)
-    lengths, blank = as_lengths(op, "input_lengths", input_lengths), as_int64(op, "blank", blank)
+    lengths, blank = _checked(op, log_probs, input_lengths, blank)
     if log_probs.dim() == 2:
         return Decoded(
             *[field[0] for field in native(log_probs[None], lengths, blank, True, *options)]
@@ -146,8 +185,7 @@ def ctc_beam_search(
         n_best: the results per sequence. Any that are lacking have length 0 and the score -inf.
         beam_threshold: also drops prefixes whose log-probability is this far below the best.
     """
-    op = "ctc_beam_search"
-    if not isinstance(beam_threshold, int | float | torch.SymFloat):
-        raise TypeError(f"torchops.{op}: beam_threshold must be a number, got {beam_threshold!r}")
-    beam = as_int64(op, "beam_width", beam_width), as_int64(op, "n_best", n_best), beam_threshold
-    return _decode(op, _beam_search, log_probs, input_lengths, blank, batch_first, *beam)
+    beam = _checked_beam(beam_width, n_best, beam_threshold)
+    return _decode(
+        "ctc_beam_search", _beam_search, log_probs, input_lengths, blank, batch_first, *beam
+    )

@@ -23,6 +23,16 @@ class EditDistance(NonDifferentiableFunction):
 
     op, tensor_count = _OP, 4
 
+    @classmethod
+    def apply(
+        cls,
+        hypotheses: Discrete,
+        references: Discrete,
+        hypothesis_lengths: Discrete | None = None,
+        reference_lengths: Discrete | None = None,
+    ) -> Tensor:
+        return cls.run(*_checked(hypotheses, references, hypothesis_lengths, reference_lengths))
+
     @staticmethod
     def forward(
         hypotheses: Tensor,
@@ -63,6 +73,16 @@ def _as_tokens(name: str, value: Any, words: dict[str, int]) -> Tensor:
     return tokens
 
 
+def _checked(hypotheses: Discrete, references: Discrete, *lengths: Discrete | None) -> Any:
+    words: dict[str, int] = {}
+    return (
+        _as_tokens("hypotheses", hypotheses, words),
+        _as_tokens("references", references, words),
+        as_lengths(_OP, "hypothesis_lengths", lengths[0]),
+        as_lengths(_OP, "reference_lengths", lengths[1]),
+    )
+
+
 def edit_distance(
     hypotheses: Discrete,
     references: Discrete,
@@ -81,12 +101,8 @@ def edit_distance(
             ends at its first negative token (-1, -100).
         reference_lengths: likewise.
     """
-    words: dict[str, int] = {}
-    first = _as_tokens("hypotheses", hypotheses, words)
-    second = _as_tokens("references", references, words)
-    lengths = (
-        as_lengths(_OP, "hypothesis_lengths", hypothesis_lengths),
-        as_lengths(_OP, "reference_lengths", reference_lengths),
+    first, second, *lengths = _checked(
+        hypotheses, references, hypothesis_lengths, reference_lengths
     )
     if first.dim() == second.dim() == 1:
         return _edit_distance(first[None], second[None], *lengths)[0]

@@ -24,6 +24,14 @@ def _transposed(tensor: Tensor, matrices_first: bool) -> Tensor:
     return tensor.transpose(rows, rows + 1)
 
 
+def _parts(tensor: Tensor, conjugate: bool, matrices_first: bool) -> tuple[Tensor, Tensor]:
+    """The real and the imaginary one, in float32 at least and with the matrices last."""
+    pairs = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    pairs = pairs.movedim((0, 1), (-3, -2)) if matrices_first else pairs
+    real, imaginary = pairs.to(torch.promote_types(pairs.dtype, torch.float32)).unbind(-1)
+    return real, -imaginary if conjugate else imaginary
+
+
 def bilinear_tangent(
     function: Callable[[Tensor, Tensor], Tensor],
     a: Tensor,
@@ -49,6 +57,23 @@ class FFTProduct(NativeFunction):
 
     op = "fft_product"
     tensor_count, differentiable = 2, (0, 1)
+
+    @classmethod
+    def apply(
+        cls,
+        a: Tensor,
+        b: Tensor,
+        conjugate_a: bool = False,
+        conjugate_b: bool = False,
+        matrices_first: bool = False,
+        frequencies: Sequence[int] | None = None,
+    ) -> Tensor:
+        options = conjugate_a, conjugate_b, matrices_first, frequencies
+        if matrices_first:
+            return _of_spectra(cls.run, a, b, *options)
+        check_tensor(cls.op, "a", a)
+        check_tensor(cls.op, "b", b)
+        return cls.run(a, b, *options)
 
     @staticmethod
     def forward(
@@ -81,6 +106,22 @@ class FFTProduct(NativeFunction):
             frequencies = torch.broadcast_shapes(of_a, of_b)
         matrix = left[0], right[1]
         return a.new_empty(((*matrix, *frequencies) if first else (*frequencies, *matrix)) + pair)
+
+    @staticmethod
+    def lowering(a: Tensor, b: Tensor, *options: Any) -> Tensor:
+        """In real numbers: few runtimes have a complex matrix product."""
+        conjugate_a, conjugate_b, first, frequencies = options
+        (x, y), (u, v) = _parts(a, conjugate_a, first), _parts(b, conjugate_b, first)
+        result = torch.stack([x @ u - y @ v, x @ v + y @ u], -1)
+        if frequencies is not None:
+            shape = *frequencies, *result.shape[-3:]
+            result = result.expand(torch.broadcast_shapes(shape, result.shape)).sum_to_size(shape)
+        result = (result.movedim((-3, -2), (0, 1)) if first else result).contiguous()
+        return (
+            torch.view_as_complex(result.to(a.dtype.to_real()))
+            if a.is_complex()
+            else result.to(a.dtype)
+        )
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor | None, ...]:  # type: ignore[override]
@@ -137,6 +178,29 @@ _library = torch.library.Library("torchops", "IMPL")
 _library.impl("fft_product", _fold_lazy_conjugates, "Conjugate")
 
 
+def _of_spectra(
+    product: Callable[..., Tensor], input: Tensor, weight: Tensor, *options: Any
+) -> Tensor:
+    """With a filter per channel, the channels are more frequencies, of 1 x 1 matrices."""
+    check_tensor("spectral_product", "input", input)
+    check_tensor("spectral_product", "weight", weight)
+    if weight.ndim != input.ndim - 1:
+        return product(input, weight, *options)
+    is_paired = not input.is_complex()
+    sizes = list(zip(input.shape[1:], weight.shape, strict=True))
+    if is_paired and sizes[-1:] != [(2, 2)]:
+        return product(input, weight, *options)  # which says what is wrong
+    broadcasts = all(given == own or given == 1 or own == 1 for given, own in sizes[1:])
+    if len(sizes) <= is_paired or sizes[0][0] != sizes[0][1] or not broadcasts:
+        raise ValueError(
+            f"torchops.spectral_product: for input of shape {tuple(input.shape)}, weight must have "
+            f"shape (Cin, Cout, *freq) or (Cin, *freq), got {tuple(weight.shape)}"
+        )
+    *flags, frequencies = options
+    frequencies = None if frequencies is None else [input.shape[1], *frequencies]
+    return product(input.unsqueeze(1), weight[None, None], *flags, frequencies).squeeze(1)
+
+
 def fft_product(a: Tensor, b: Tensor) -> Tensor:
     """One complex matrix product per frequency: ``torch.matmul`` for stacks of small matrices.
 
@@ -149,8 +213,9 @@ def fft_product(a: Tensor, b: Tensor) -> Tensor:
     Returns:
         (..., m, n), contiguous.
     """
-    check_tensor("fft_product", "a", a)
-    check_tensor("fft_product", "b", b)
+    if not type(a) is type(b) is Tensor:
+        check_tensor("fft_product", "a", a)
+        check_tensor("fft_product", "b", b)
     return _product(a, b, False, False, False, None)
 
 
@@ -161,11 +226,10 @@ def spectral_product(input: Tensor, weight: Tensor) -> Tensor:
 
     Args:
         input: (B, Cin, *freq), of any strides: a slice of a spectrum is read where it lies.
-        weight: (Cin, Cout, *freq), of the same dtype. Frequency axes of size 1 broadcast.
+        weight: (Cin, Cout, *freq), of the same dtype. Frequency axes of size 1 broadcast. A weight
+            of (Cin, *freq) is a filter for each channel, and mixes none.
 
     Returns:
         (B, Cout, *freq), contiguous.
     """
-    check_tensor("spectral_product", "input", input)
-    check_tensor("spectral_product", "weight", weight)
-    return _product(input, weight, False, False, True, None)
+    return _of_spectra(_product, input, weight, False, False, True, None)

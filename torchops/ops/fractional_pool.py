@@ -7,8 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_discrete, as_float, as_numbers, check_tensor
+from torchops._arguments import Discrete, as_float, as_numbers, check_tensor
 from torchops._native import ops
+from torchops._operands import as_indices
 from torchops._wiring.autograd import can_read, for_plain_inference, is_plain_call, wire
 from torchops._wiring.function import NativeFunction
 from torchops._wiring.private import assert_async, run_bare_kernel, run_kernel, save
@@ -40,6 +41,12 @@ class FractionalMaxPool2d(NativeFunction):
     op, saving_op = _OP, f"{_OP}_forward"
     tensor_count, differentiable = 3, (0,)
     lowering = staticmethod(reference.fractional_max_pool2d)
+
+    @classmethod
+    def apply(
+        cls, input: Tensor, row_edges: Discrete, column_edges: Discrete
+    ) -> tuple[Tensor, Tensor]:
+        return cls.run(*_checked(input, row_edges, column_edges))
 
     @staticmethod
     def forward(input: Tensor, row_edges: Tensor, column_edges: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,6 +105,11 @@ class FractionalMaxPool2dGradient(NativeFunction):
 _pool, _unpool = wire(FractionalMaxPool2d), wire(FractionalMaxPool2dGradient)
 
 
+def _checked(input: Tensor, rows: Discrete, columns: Discrete) -> tuple[Tensor, Tensor, Tensor]:
+    check_tensor(_OP, "input", input)
+    return input, as_indices(_OP, "row_edges", rows), as_indices(_OP, "column_edges", columns)
+
+
 def fractional_max_pool2d(input: Tensor, row_edges: Discrete, column_edges: Discrete) -> Tensor:
     """The maximum of each window: (B, C, H, W) -> (B, C, M_rows, M_columns), zero on padding.
 
@@ -108,11 +120,7 @@ def fractional_max_pool2d(input: Tensor, row_edges: Discrete, column_edges: Disc
             before, and an image's edges end at the first negative one.
         column_edges: likewise, with an M of their own.
     """
-    check_tensor(_OP, "input", input)
-    edges = as_discrete(_OP, "row_edges", row_edges), as_discrete(_OP, "column_edges", column_edges)
-    check_tensor(_OP, "row_edges", edges[0])
-    check_tensor(_OP, "column_edges", edges[1])
-    return _pool(input, *edges)
+    return _pool(*_checked(input, row_edges, column_edges))
 
 
 def as_factor(op: str, value: float) -> float:

@@ -17,11 +17,16 @@ _OP = "histogram"
 class Histogram(NonDifferentiableFunction):
     """The Function of `torchops.histogram`.
 
-    ``apply(input, low, high, bins, normalize)`` returns the histograms. `low` and `high` are
-    float64 tensors. Every argument gets None.
+    ``apply(input, low, high, bins, normalize)`` returns the histograms. Every argument gets None.
     """
 
     op, tensor_count = _OP, 3
+
+    @classmethod
+    def apply(
+        cls, input: Tensor, low: Discrete, high: Discrete, bins: int, normalize: bool = True
+    ) -> Tensor:
+        return cls.run(*_checked(input, low, high, bins), normalize)
 
     @staticmethod
     def forward(input: Tensor, low: Tensor, high: Tensor, bins: int, normalize: bool) -> Tensor:
@@ -35,6 +40,12 @@ class Histogram(NonDifferentiableFunction):
 
 
 _histogram = wire(Histogram)
+
+
+def _checked(input: Tensor, low: Discrete, high: Discrete, bins: int) -> tuple[Any, ...]:
+    check_tensor(_OP, "input", input)
+    lows, highs = as_numbers(_OP, "low", low).double(), as_numbers(_OP, "high", high).double()
+    return input, lows, highs, as_int64(_OP, "bins", bins)
 
 
 def histogram(
@@ -51,6 +62,4 @@ def histogram(
         high: the last bin's upper edge, likewise.
         normalize: divide by the spatial size. Otherwise the result is int64.
     """
-    check_tensor(_OP, "input", input)
-    lows, highs = as_numbers(_OP, "low", low).double(), as_numbers(_OP, "high", high).double()
-    return _histogram(input, lows, highs, as_int64(_OP, "bins", bins), normalize)
+    return _histogram(*_checked(input, low, high, bins), normalize)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchops._arguments import as_float, check_tensor
+from torchops._arguments import as_float, check_either, check_optional, check_tensor
 from torchops._native import ops
 from torchops._operands import batch_first
 from torchops._wiring.autocast import Operands, to_float32
@@ -54,6 +54,28 @@ class LIF(NativeFunction):
     autocast = staticmethod(_with_wide_state)
     reference = lowering = staticmethod(reference.run)
 
+    @classmethod
+    def apply(
+        cls,
+        current: Tensor,
+        voltage: Tensor | None = None,
+        refractory: Tensor | None = None,
+        dt: float = 0.001,
+        tau_rc: float = 0.02,
+        tau_ref: float = 0.002,
+        surrogate_slope: float = 25.0,
+        *,
+        state: State | None = None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        check_tensor(_OP, "current", current)
+        check_optional(_OP, voltage=voltage, refractory=refractory)
+        check_either(_OP, state=state, voltage=voltage, refractory=refractory)
+        if state is not None:
+            voltage, refractory = _checked_state(state)
+        return cls.run(
+            current, voltage, refractory, *_checked(dt, tau_rc, tau_ref, surrogate_slope)
+        )
+
     @staticmethod
     def forward(
         current: Tensor,
@@ -95,6 +117,20 @@ class LIFGradients(GradientsFunction):
 _forward, _backward = wire(LIF), wire(LIFGradients)
 
 
+def _checked_state(state: State) -> list[Tensor]:
+    if not isinstance(state, tuple | list) or len(state) != 2:
+        kind = type(state).__name__
+        raise TypeError(f"torchops.{_OP}: state must be (voltage, refractory), got {kind}")
+    check_tensor(_OP, "voltage", state[0])
+    check_tensor(_OP, "refractory", state[1])
+    return [t.float() if t.dtype in _NARROW else t for t in state]
+
+
+def _checked(*neuron: float) -> list[float]:
+    names = "dt", "tau_rc", "tau_ref", "surrogate_slope"
+    return [as_float(_OP, name, value) for name, value in zip(names, neuron, strict=True)]
+
+
 def lif(
     current: Tensor,
     state: State | None = None,
@@ -118,21 +154,7 @@ def lif(
         tau_ref: how long a neuron rests after a spike.
     """
     check_tensor(_OP, "current", current)
-    voltage = refractory = None
-    if state is not None:
-        if not isinstance(state, tuple | list) or len(state) != 2:
-            kind = type(state).__name__
-            raise TypeError(f"torchops.{_OP}: state must be (voltage, refractory), got {kind}")
-        check_tensor(_OP, "voltage", state[0])
-        check_tensor(_OP, "refractory", state[1])
-        voltage, refractory = (t.float() if t.dtype in _NARROW else t for t in state)
-    spikes, voltage, refractory = _forward(
-        current,
-        voltage,
-        refractory,
-        as_float(_OP, "dt", dt),
-        as_float(_OP, "tau_rc", tau_rc),
-        as_float(_OP, "tau_ref", tau_ref),
-        as_float(_OP, "surrogate_slope", surrogate_slope),
-    )
+    first = (None, None) if state is None else _checked_state(state)
+    neuron = _checked(dt, tau_rc, tau_ref, surrogate_slope)
+    spikes, voltage, refractory = _forward(current, *first, *neuron)
     return spikes, (voltage, refractory)

@@ -1,5 +1,6 @@
 """The light curve of a transit across a limb-darkened star."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,14 +23,18 @@ _UNTYPED = int, float, list, tuple  # which take the dtype of the tensors beside
 class LimbDarkening(NativeFunction):
     """The Function of `torchops.limb_darkening`.
 
-    ``apply(u, b, r, los)`` returns the change in flux. `b`, `r` and `los` each have its shape or no
-    axes. `u`, `b` and `r` get gradients; `los` gets None.
+    ``apply(u, b, r, los)`` returns the change in flux. `u`, `b` and `r` get gradients; `los` gets
+    None.
     """
 
     op = _OP
     tensor_count, differentiable = 4, (0, 1, 2)
     autocast = staticmethod(to_float32)
     reference = staticmethod(reference.limb_darkening)
+
+    @classmethod
+    def apply(cls, u: Discrete, b: Discrete, r: Discrete, los: Discrete | None = None) -> Tensor:
+        return _light_curve(cls.run, u, b, r, los)
 
     @staticmethod
     def forward(u: Tensor, b: Tensor, r: Tensor, los: Tensor | None) -> Tensor:
@@ -97,20 +102,7 @@ def _stacked(name: str, value: Any) -> Any:
     return torch.stack(parts)
 
 
-def limb_darkening(u: Discrete, b: Discrete, r: Discrete, los: Discrete | None = None) -> Tensor:
-    """The relative change in a star's flux, 0 or below, while a dark disc covers it.
-
-    The star has radius 1 and the brightness ``1 - sum(u[n - 1] * (1 - mu) ** n)``, n from 1, where
-    ``mu = sqrt(1 - rho ** 2)``. `b`, `r` and `los` broadcast. The result has the widest dtype of
-    the tensors among `u`, `b` and `r`, and is always computed in float64.
-
-    Args:
-        u: (N,) coefficients: two for the quadratic law, none for a uniform star.
-        b: the distance between the centres.
-        r: the disc's radius.
-        los: the disc's place along the line of sight. Where it is 0 or below, the disc is behind
-            the star and hides nothing. It gets no gradient.
-    """
+def _light_curve(run: Callable[..., Tensor], u: Any, b: Any, r: Any, los: Any) -> Tensor:
     given = {"u": _stacked("u", u), "b": _stacked("b", b), "r": _stacked("r", r)}
     tensors = {name: as_numbers(_OP, name, value) for name, value in given.items()}
     typed = [tensors[name] for name, value in given.items() if not isinstance(value, _UNTYPED)]
@@ -126,5 +118,22 @@ def limb_darkening(u: Discrete, b: Discrete, r: Discrete, los: Discrete | None =
         return tensor if tensor.dtype == wide else tensor.to(wide)
 
     sight = None if los is None else as_numbers(_OP, "los", los)
-    flux = _forward(operand("u"), *_broadcast(operand("b"), operand("r"), sight))
+    flux = run(operand("u"), *_broadcast(operand("b"), operand("r"), sight))
     return flux if dtype == wide or autocast_dtype(flux) else flux.to(dtype)
+
+
+def limb_darkening(u: Discrete, b: Discrete, r: Discrete, los: Discrete | None = None) -> Tensor:
+    """The relative change in a star's flux, 0 or below, while a dark disc covers it.
+
+    The star has radius 1 and the brightness ``1 - sum(u[n - 1] * (1 - mu) ** n)``, n from 1, where
+    ``mu = sqrt(1 - rho ** 2)``. `b`, `r` and `los` broadcast. The result has the widest dtype of
+    the tensors among `u`, `b` and `r`, and is always computed in float64.
+
+    Args:
+        u: (N,) coefficients: two for the quadratic law, none for a uniform star.
+        b: the distance between the centres.
+        r: the disc's radius.
+        los: the disc's place along the line of sight. Where it is 0 or below, the disc is behind
+            the star and hides nothing. It gets no gradient.
+    """
+    return _light_curve(_forward, u, b, r, los)

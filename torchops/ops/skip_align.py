@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from torchops._arguments import Discrete, as_int64, as_lengths, check_tensor
+from torchops._arguments import Discrete
 from torchops._native import ops
 from torchops._wiring.autograd import wire
 from torchops._wiring.function import NonDifferentiableFunction
 from torchops._wiring.private import register_namedtuple, run_kernel
-from torchops.ops.align import MonotonicAlign
+from torchops.ops.align import MonotonicAlign, checked_bounds
 
 _OP = "skip_align"
 
@@ -31,6 +31,18 @@ class SkipAlign(NonDifferentiableFunction):
 
     op, tensor_count = _OP, 3
     fake = staticmethod(MonotonicAlign.fake)
+
+    @classmethod
+    def apply(
+        cls,
+        scores: Tensor,
+        token_lengths: Discrete | None = None,
+        frame_lengths: Discrete | None = None,
+        min_skip: int = 1,
+        max_skip: int | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        given = token_lengths, frame_lengths, min_skip, max_skip
+        return cls.run(scores, *checked_bounds(_OP, "skip", scores, *given))
 
     @staticmethod
     def forward(
@@ -68,13 +80,7 @@ def skip_align(
         min_skip: the least distance between consecutive frames. With 0, tokens may share one.
         max_skip: the greatest. By default there is no limit.
     """
-    check_tensor(_OP, "scores", scores)
+    bounds = checked_bounds(_OP, "skip", scores, token_lengths, frame_lengths, min_skip, max_skip)
     unbatched = scores.dim() == 2
-    frames, score = _skip_align(
-        scores[None] if unbatched else scores,
-        as_lengths(_OP, "token_lengths", token_lengths),
-        as_lengths(_OP, "frame_lengths", frame_lengths),
-        as_int64(_OP, "min_skip", min_skip),
-        None if max_skip is None else as_int64(_OP, "max_skip", max_skip),
-    )
+    frames, score = _skip_align(scores[None] if unbatched else scores, *bounds)
     return SkipAlignment(frames[0], score[0]) if unbatched else SkipAlignment(frames, score)

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import Discrete, check_tensor
+from torchops._arguments import Discrete, by_name, check_tensor
 from torchops._native import ops
 from torchops._operands import (
     Operand,
@@ -42,6 +42,21 @@ class AdvancedSubtensor(NativeFunction):
 
     op = "advanced_subtensor"
     tensor_count, differentiable = 2, (0,)
+
+    @classmethod
+    def apply(
+        cls,
+        x: Tensor,
+        indices: Discrete,
+        dim: int = 0,
+        rounding: Rounding | int = "exact",
+        last_only: bool = False,
+        sparse_grad: bool = False,
+    ) -> Tensor:
+        indexing = _indexing(cls.op, x, indices, dim, by_name(rounding, ROUNDINGS))
+        if sparse_grad and torch.compiler.is_dynamo_compiling():
+            return disable_dynamo(cls.run)(x, *indexing, last_only, True)
+        return cls.run(x, *indexing, last_only, sparse_grad)
 
     @staticmethod
     def forward(
@@ -118,6 +133,18 @@ class Update(NativeFunction):
 
     tensor_count, differentiable = 3, (0, 1)
     autocast = staticmethod(like_the_first)
+
+    @classmethod
+    def apply(
+        cls,
+        x: Tensor,
+        values: Operand,
+        indices: Discrete,
+        dim: int = 0,
+        rounding: Rounding | int = "exact",
+    ) -> Tensor:
+        indexing = _indexing(cls.op, x, indices, dim, by_name(rounding, ROUNDINGS))
+        return cls.run(x, as_operand(cls.op, "values", values, x), *indexing)
 
     @classmethod
     def update(cls, *args: Any) -> Tensor:
@@ -256,6 +283,14 @@ def _sum_to(grad: Tensor, shape: torch.Size) -> Tensor:
 def _indexing(
     op: str, x: Tensor, indices: Discrete, dim: int, rounding: str
 ) -> tuple[Tensor, int, int]:
+    if (
+        type(dim) is int
+        and dim == 0
+        and rounding == "exact"
+        and type(x) is type(indices) is Tensor
+        and x.ndim
+    ):
+        return indices, 0, 0
     check_tensor(op, "x", x)
     if rounding not in ROUNDINGS:
         raise ValueError(f"torchops.{op}: rounding must be one of {ROUNDINGS}, got {rounding!r}")

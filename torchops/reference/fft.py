@@ -18,6 +18,8 @@ def fft_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 def spectral_product(input: Tensor, weight: Tensor) -> Tensor:
+    if weight.dim() < input.dim():
+        return _on_complex(torch.mul, input, weight)
     return _on_complex(lambda x, w: (x[:, :, None] * w).sum(1), input, weight)
 
 

@@ -28,7 +28,7 @@ void probe_product(const ProbedProduct<T>& p) {
       const int64_t first = block * kBlockColumns,
                     width = std::min(kBlockColumns, p.columns - first);
       for (int64_t j = 0; j < width; j += kWidth) {
-        pack_panel(b.from(0, first + j), p.depth, width - j, kPanelVectors,
+        pack_panel(b.from(0, first + j), p.depth, std::min(kWidth, width - j),
                    panels.data() + j * p.depth);
       }
       for (int64_t i = 0; i < p.rows; i += kBlockRows) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/interrupt.h"
 #include "ops/edit_distance/edit_distance.h"
 
 namespace torchops {
@@ -47,6 +48,7 @@ class Columns {
     Bits* column = columns_.data();
     std::copy_n(&starts_[first / block_ * words_], words_, column);
     for (int64_t j = first; j < std::min<int64_t>(first + block_, std::ssize(hypothesis_)); ++j) {
+      check_interrupt_at(j);
       const size_t token = hypothesis_[j];
       int64_t i = token < first_row_of_.size() ? first_row_of_[token] : -1;
       for (; i >= 0; i = next_row_[i]) matches_[i / 64] |= uint64_t{1} << i % 64;

@@ -1,6 +1,7 @@
 // The activations of a seam and their derivatives, on groups of vectors.
 #pragma once
 
+#include "core/denormals.h"
 #include "cpu/normal.h"
 #include "volume/seam.h"
 
@@ -13,6 +14,7 @@ TORCHOPS_INLINE void with_activation(Activation kind, Body body) {
   if (kind == kNone) return body.template operator()<kNone>();
   if (kind == kRelu) return body.template operator()<kRelu>();
   if (kind == kLeaky) return body.template operator()<kLeaky>();
+  const FlushDenormals flush;  // the others have exponentials
   if (kind == kGelu) return body.template operator()<kGelu>();
   if (kind == kSilu) return body.template operator()<kSilu>();
   body.template operator()<kElu>();
@@ -28,8 +30,7 @@ TORCHOPS_INLINE V exp_less_one(V x) {
 template <Activation Kind, class V, size_t N>
 TORCHOPS_INLINE Group<V, N> activate(const Group<V, N>& x, V leak) {
   using enum Activation;
-  if constexpr (Kind == kGelu)
-    return each([](V x, V phi) { return x * phi; }, x, gelu_factor<false>(x));
+  if constexpr (Kind == kGelu) return gelu_value(x);
   const auto one = [=](V x) __attribute__((always_inline)) {
     if constexpr (Kind == kRelu) return max(V{}, x);
     if constexpr (Kind == kLeaky) return x < 0 ? x * leak : x;
@@ -45,7 +46,7 @@ template <Activation Kind, class V, size_t N>
 TORCHOPS_INLINE Group<V, N> pull_back(const Group<V, N>& grad, const Group<V, N>& x, V leak) {
   using enum Activation;
   if constexpr (Kind == kGelu)
-    return each([](V g, V slope) { return g * slope; }, grad, gelu_factor<true>(x));
+    return each([](V g, V slope) { return g * slope; }, grad, gelu_slope(x));
   const auto one = [=](V g, V x) __attribute__((always_inline)) {
     if constexpr (Kind == kRelu) return x <= 0 ? V{} : g;
     if constexpr (Kind == kLeaky) return x > 0 ? g : g * leak;

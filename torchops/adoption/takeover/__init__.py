@@ -15,7 +15,7 @@ from torchops.adoption import nnunet
 from torchops.adoption.fusion import fusing
 from torchops.adoption.takeover import handlers, scope
 from torchops.memory import keep_memory_for
-from torchops.ops.conv3d import Algorithm, algorithm_number
+from torchops.ops.conv3d.arguments import Algorithm, algorithm_number
 
 _lock = threading.RLock()
 # Once installed, watchers stay until `disable`: a block's backward pass may come at any time.

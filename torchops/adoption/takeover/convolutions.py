@@ -10,7 +10,7 @@ from torch import Tensor
 from torchops._wiring.private import conv_memory_format
 from torchops._wiring.reasons import declined
 from torchops.adoption.takeover import scope
-from torchops.ops.conv3d import ALGORITHMS
+from torchops.ops.conv3d.arguments import ALGORITHMS
 from torchops.ops.conv3d.functions import convolution, input_gradient, weight_gradient
 from torchops.ops.fft_conv import native
 from torchops.ops.fft_conv.functions import FFTConvGradients, conv

@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 import torch
 
 from torchops._wiring.private import next_node_number, running_node_number
-from torchops.ops.conv3d import Algorithm
+from torchops.ops.conv3d.arguments import Algorithm
 
 _MOST_MARKS = 1 << 16
 

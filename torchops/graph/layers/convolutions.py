@@ -10,7 +10,7 @@ from torchops._native import ops
 from torchops.graph import nodes
 from torchops.graph.layers.registry import has_one_format, is_pending, is_plain, layer_of, node_of
 from torchops.graph.nodes import Node
-from torchops.ops.conv3d import named_padding
+from torchops.ops.conv3d.arguments import named_padding
 from torchops.routing import like_stock, rules
 from torchops.routing.rules import for_each_axis
 

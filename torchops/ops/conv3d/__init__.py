@@ -1,74 +1,21 @@
 """3D convolution, its two gradients and its transpose."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, get_args
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from torchops._arguments import PerAxis, as_int, check_tensor, per_axis
+from torchops._arguments import PLAIN_TENSORS, PerAxis, check_tensor, per_axis
 from torchops._operands import is_channels_last
 from torchops._wiring.autocast import autocast_dtype, sparing_parts
+from torchops._wiring.private import any_autocast_enabled
+from torchops.ops.conv3d.arguments import Algorithm, Padding, as_size, checked_layer, result_is_last
 from torchops.ops.conv3d.functions import (
     convolution,
     input_gradient,
     weight_gradient,
 )
-
-Algorithm = Literal["auto", "direct", "depthwise", "winograd"]
-ALGORITHMS = get_args(Algorithm)
-
-Padding = PerAxis | Literal["same", "valid"]
-
-
-def named_padding(
-    op: str, name: str, kernel: Sequence[int], stride: list[int], dilation: list[int]
-) -> list[int]:
-    """What comes before each axis, and then what comes after."""
-    if name not in ("same", "valid"):
-        raise ValueError(f"torchops.{op}: padding must be 'same', 'valid' or sizes, got {name!r}")
-    if name == "valid":
-        return [0, 0, 0]
-    if stride != [1, 1, 1]:
-        raise ValueError(f"torchops.{op}: padding 'same' needs a stride of 1, got {tuple(stride)}")
-    totals = [(size - 1) * step for size, step in zip(kernel, dilation, strict=False)]
-    return [total // 2 for total in totals] + [total - total // 2 for total in totals]
-
-
-def algorithm_number(op: str, algorithm: str) -> int:
-    if algorithm not in ALGORITHMS:
-        raise ValueError(f"torchops.{op}: algorithm must be one of {ALGORITHMS}, got {algorithm!r}")
-    return ALGORITHMS.index(algorithm)
-
-
-def _layer(
-    op: str,
-    weight_size: Sequence[int],
-    stride: PerAxis,
-    padding: PerAxis | str,
-    dilation: PerAxis,
-    groups: int,
-    algorithm: str,
-) -> tuple[Any, ...]:
-    strides, dilations = per_axis(op, "stride", stride, 1), per_axis(op, "dilation", dilation, 1)
-    if isinstance(padding, str):
-        paddings = named_padding(op, padding, weight_size[2:], strides, dilations)
-    else:
-        paddings = per_axis(op, "padding", padding, 0)
-    if type(groups) is not int:
-        groups = as_int(op, "groups", groups)
-    if not 0 < groups < 2**31:
-        raise ValueError(f"torchops.{op}: groups must be positive and under 2^31, got {groups}")
-    return strides, paddings, dilations, groups, algorithm_number(op, algorithm)
-
-
-def _as_size(op: str, name: str, size: Sequence[int]) -> list[int]:
-    if not isinstance(size, tuple | list):
-        raise TypeError(f"torchops.{op}: {name} must be a sequence of integers, got {size!r}")
-    sizes = [as_int(op, name, item) for item in size]
-    if any(isinstance(item, int) and not 0 <= item < 2**63 for item in sizes):
-        raise ValueError(f"torchops.{op}: {name} must be sizes that a tensor can have, got {size}")
-    return sizes
 
 
 def _operand(op: str, name: str, tensor: Tensor) -> Tensor:
@@ -89,14 +36,7 @@ def _apply(
     """Applies a layer to data with or without a batch axis, real or complex."""
     if data.dim() == 4:
         return _apply(op, layout, data[None], weight, bias, *options)[0]
-    if layout is None:  # data with one channel is in both formats, so then the weight may decide
-        last = is_channels_last(data) or (is_channels_last(weight) and data.shape[1:2] == (1,))
-    elif not (last := layout == torch.channels_last_3d) and layout != torch.contiguous_format:
-        raise ValueError(
-            "torchops.conv3d: memory_format must be contiguous_format, channels_last_3d or None, "
-            f"got {layout}"
-        )
-    options = (*options, last)
+    options = (*options, result_is_last(layout, data, weight))
     if not (data.is_complex() and weight.is_complex() and (bias is None or bias.is_complex())):
         return op(data, weight, bias, *options)
     (a, b), (c, d) = ((z.real, z.imag) for z in (data, weight))
@@ -132,9 +72,10 @@ def conv3d(
         memory_format: the output's. By default the input's.
     """
     op = "conv3d"
-    input, weight = _operand(op, "input", input), _operand(op, "weight", weight)
+    if any_autocast_enabled() or type(input) is not Tensor or type(weight) not in PLAIN_TENSORS:
+        input, weight = _operand(op, "input", input), _operand(op, "weight", weight)
     bias = None if bias is None else _operand(op, "bias", bias)
-    layer = _layer(op, weight.shape, stride, padding, dilation, groups, algorithm)
+    layer = checked_layer(op, weight.shape, stride, padding, dilation, groups, algorithm)
     return _apply(convolution, memory_format, input, weight, bias, *layer)
 
 
@@ -155,8 +96,8 @@ def conv3d_input(
     """
     op = "conv3d_input"
     weight, grad = _operand(op, "weight", weight), _operand(op, "grad_output", grad_output)
-    size = _as_size(op, "input_size", input_size)
-    layer = _layer(op, weight.shape, stride, padding, dilation, groups, algorithm)
+    size = as_size(op, "input_size", input_size)
+    layer = checked_layer(op, weight.shape, stride, padding, dilation, groups, algorithm)
     size = [1, *size] if len(size) == grad.dim() == 4 else size
     return _apply(input_gradient, None, grad, weight.conj(), None, size, *layer)
 
@@ -178,8 +119,8 @@ def conv3d_weight(
     """
     op = "conv3d_weight"
     input, grad = _operand(op, "input", input), _operand(op, "grad_output", grad_output)
-    size = _as_size(op, "weight_size", weight_size)
-    layer = _layer(op, size, stride, padding, dilation, groups, algorithm)
+    size = as_size(op, "weight_size", weight_size)
+    layer = checked_layer(op, size, stride, padding, dilation, groups, algorithm)
     if input.dim() == grad.dim() == 4:
         input, grad = input[None], grad[None]
 
@@ -219,7 +160,7 @@ def conv_transpose3d(
     before = per_axis(op, "padding", padding, 0)
     extra = per_axis(op, "output_padding", output_padding, 0)
     shape, filters = input.shape, weight.shape
-    strides, _, dilations, groups, number = _layer(
+    strides, _, dilations, groups, number = checked_layer(
         op, filters, stride, 0, dilation, groups, algorithm
     )
 

@@ -14,12 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchops._arguments import PerAxis, check_either, check_optional, check_tensor
 from torchops._native import ops
-from torchops._operands import batch_merged, is_channels_last
+from torchops._operands import batch_merged, is_channels_last, is_to_be_last
 from torchops._wiring.autocast import to_16_bits
 from torchops._wiring.autograd import wire
 from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.private import check_value, run_kernel
+from torchops.ops.conv3d.arguments import Algorithm, Padding, applied_layer, as_size, result_is_last
 
 _POINTWISE = [1, 1, 1], [0, 0, 0], [1, 1, 1], 1, 1
 
@@ -97,6 +99,30 @@ class Conv3d(NativeFunction):
     tensor_count, differentiable = 3, (0, 1, 2)
     autocast = staticmethod(to_16_bits)
 
+    @classmethod
+    def apply(
+        cls,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        algorithm: Algorithm | int = "auto",
+        channels_last: bool | None = None,
+        *,
+        memory_format: torch.memory_format | None = None,
+    ) -> Tensor:
+        check_tensor(cls.op, "input", input)
+        check_tensor(cls.op, "weight", weight)
+        check_optional(cls.op, bias=bias)
+        layer = applied_layer(cls.op, weight.shape, stride, padding, dilation, groups, algorithm)
+        check_either(cls.op, memory_format=memory_format, channels_last=channels_last)
+        if channels_last is None:
+            channels_last = result_is_last(memory_format, input, weight)
+        return cls.run(input, weight, bias, *layer, channels_last)
+
     @staticmethod
     def forward(
         input: Tensor,
@@ -172,6 +198,32 @@ class Conv3dInput(NativeFunction):
     tensor_count, differentiable = 3, (0, 1, 2)
     autocast = staticmethod(to_16_bits)
 
+    @classmethod
+    def apply(
+        cls,
+        grad_output: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        input_size: Sequence[int] | None = None,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        algorithm: Algorithm | int = "auto",
+        channels_last: bool | None = None,
+        *,
+        memory_format: torch.memory_format | None = None,
+    ) -> Tensor:
+        check_tensor(cls.op, "weight", weight)
+        check_tensor(cls.op, "grad_output", grad_output)
+        check_optional(cls.op, bias=bias)
+        size = as_size(cls.op, "input_size", input_size)
+        layer = applied_layer(cls.op, weight.shape, stride, padding, dilation, groups, algorithm)
+        check_either(cls.op, memory_format=memory_format, channels_last=channels_last)
+        if channels_last is None:
+            channels_last = result_is_last(memory_format, grad_output, weight)
+        return cls.run(grad_output, weight, bias, size, *layer, channels_last)
+
     @staticmethod
     def forward(
         grad_output: Tensor,
@@ -231,6 +283,25 @@ class Conv3dWeight(NativeFunction):
     op = "conv3d_weight"
     tensor_count, differentiable = 2, (0, 1)
     autocast = staticmethod(to_16_bits)
+
+    @classmethod
+    def apply(
+        cls,
+        input: Tensor,
+        grad_output: Tensor,
+        weight_size: Sequence[int],
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        algorithm: Algorithm | int = "auto",
+        channels_last: bool | None = None,
+    ) -> Tensor:
+        check_tensor(cls.op, "input", input)
+        check_tensor(cls.op, "grad_output", grad_output)
+        size = as_size(cls.op, "weight_size", weight_size)
+        layer = applied_layer(cls.op, size, stride, padding, dilation, groups, algorithm)
+        return cls.run(input, grad_output, size, *layer, is_to_be_last(channels_last, input))
 
     @staticmethod
     def forward(

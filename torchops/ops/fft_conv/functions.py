@@ -7,12 +7,13 @@ in Python, round native transforms and products. On a GPU the transforms are ``t
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, get_args
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torchops._arguments import check_either
 from torchops._native import _C, ops
 from torchops._operands import batch_merged
 from torchops._wiring.autocast import to_16_bits
@@ -21,6 +22,16 @@ from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.private import run_kernel
 from torchops._wiring.reasons import declined, listeners
 from torchops.ops.fft_conv import native
+from torchops.ops.fft_conv.arguments import (
+    Ints,
+    Method,
+    NamedPadding,
+    check_like,
+    checked_options,
+    checked_problem,
+    error,
+    per_axis,
+)
 from torchops.ops.fft_conv.overlap_save import OverlapSave, Store
 from torchops.ops.fft_conv.planning import (
     Plan,
@@ -29,16 +40,13 @@ from torchops.ops.fft_conv.planning import (
     plan,
     suits_native,
 )
-from torchops.ops.fft_conv.problem import Axis, Problem
+from torchops.ops.fft_conv.problem import Problem
 from torchops.ops.fft_conv.transforms import new_empty
 from torchops.ops.fft_product import bilinear_tangent
 
-Method = Literal["auto", "fft", "direct"]
 Route = Callable[[Tensor, Tensor, Tensor | None], Tensor]  # takes input, weight and bias
-METHODS = get_args(Method)
-_DTYPES = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 _CONVOLUTIONS = (F.conv1d, F.conv2d, F.conv3d)
-_LONGEST_AXIS = 2**48
+_MOST_KEPT_REALS = 1 << 22  # past the caches, a CPU transforms again as fast as it keeps spectra
 _NOT_BY_FFT = {
     "auto": 'a direct convolution suits this call better; method="fft" keeps our kernel',
     "direct": 'method="direct" was asked for',
@@ -65,58 +73,6 @@ _library.define(
     "fft_conv_backward(Tensor grad, Tensor input, Tensor weight, Tensor? saved, bool for_input, "
     f"bool for_weight, {_OPTIONS}) -> (Tensor grad_input, Tensor grad_weight)"
 )
-
-
-def error(message: str) -> ValueError:
-    return ValueError(f"torchops.fft_conv: {message}")
-
-
-def check_like(name: str, tensor: Tensor, shape: Sequence[int], input: Tensor) -> None:
-    if tensor.shape != tuple(shape):
-        raise error(f"{name} must have shape {tuple(shape)}, got {tuple(tensor.shape)}")
-    if tensor.dtype != input.dtype:
-        raise error(f"{name} must be {input.dtype} like input, got {tensor.dtype}")
-    if tensor.device != input.device:
-        raise error(f"{name} must be on {input.device} like input, got {tensor.device}")
-
-
-def checked_problem(input: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Problem:
-    """Checks the arguments of the raw op."""
-    *per_axis, groups, method = options[:6]
-    shape, kernel, rank = tuple(input.shape), tuple(weight.shape), weight.dim() - 2
-    if method not in METHODS:
-        raise error(f"method must be one of {METHODS}, got {method!r}")
-    if not 1 <= rank <= 3 or any(len(numbers) != rank for numbers in (shape[2:], *per_axis)):
-        raise error(f"input of shape {shape} does not suit weight of shape {kernel}")
-    if input.dtype not in _DTYPES:
-        raise error(f"input must have a float or complex dtype, got {input.dtype}")
-    check_like("weight", weight, kernel, input)
-    if bias is not None:
-        check_like("bias", bias, kernel[:1], input)
-    if groups < 1 or kernel[0] % groups:
-        raise error(f"groups must divide the {kernel[0]} output channels, got {groups}")
-    if not kernel[0]:
-        raise error(f"weight must have at least one filter, got shape {kernel}")
-    if shape[1] != groups * kernel[1]:
-        raise error(f"input must have {groups * kernel[1]} channels, got shape {shape}")
-    axes = tuple(Axis(*numbers) for numbers in zip(shape[2:], kernel[2:], *per_axis, strict=True))
-    for axis in axes:
-        if axis.stride < 1 or axis.dilation < 1:
-            raise error(f"stride and dilation must be positive, got {options[0]} and {options[3]}")
-        if axis.before < 0 or axis.after < 0:
-            raise error(f"padding must not be negative, got {options[1]}")
-        for name, size in zip(("stride", "padding", "padding", "dilation"), axis[2:], strict=True):
-            if isinstance(size, int) and size >= _LONGEST_AXIS:
-                raise error(f"{name} is too large: it must be under 2^48, got {size}")
-        if axis.kernel < 1 or axis.length < 1:
-            raise error(f"input and kernel must not be empty, got {shape[2:]} and {kernel[2:]}")
-        if axis.reach > axis.before + axis.length + axis.after:
-            raise error(
-                f"the kernel must fit the padded input, got a reach of {axis.reach} on a length "
-                f"of {axis.before + axis.length + axis.after}"
-            )
-    channels = kernel[1], kernel[0] // groups
-    return Problem(shape[0], groups, *channels, axes, input.dtype, on_gpu=input.is_cuda)
 
 
 def _output_shape(problem: Problem) -> list[int]:
@@ -201,6 +157,31 @@ def _convolve(
     return engine.forward(input.to(wide), weight.to(wide), shift).to(input.dtype)
 
 
+def has_fixed_sizes(input: Tensor, weight: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and isinstance(input.numel() + weight.numel(), int)
+
+
+def rooms_for(
+    problem: Problem, input: Tensor, weight: Tensor, method: str, training: bool
+) -> tuple[int, int] | None:
+    """For the spectra that are worth keeping. None if the call will not go by FFT."""
+    if not has_fixed_sizes(input, weight):
+        # Planning would fix the sizes. This room is enough unless the weight's spectra dwarf the
+        # data.
+        padded = problem.batch * problem.groups * (problem.inputs + problem.outputs)
+        for axis in problem.axes:
+            padded = padded * (axis.before + axis.length + axis.after)
+        rooms = 4 * padded, 4 * padded
+    elif (chosen := plan(problem, method, training)) is None:
+        return None
+    else:
+        rooms = chosen.reals_in(chosen.input_tiles), chosen.reals_in(chosen.weight_tiles)
+        if not problem.on_gpu and 2 * chosen.frequencies * chosen.input_tiles > _MOST_KEPT_REALS:
+            rooms = 0, rooms[1]
+    # Each operand's spectra serve the other's gradient.
+    return rooms[0] if training else 0, rooms[1] if input.requires_grad else 0
+
+
 def _total_room(rooms: Sequence[int]) -> int:
     if not all(0 <= room < 2**60 for room in rooms):
         raise error(f"input_room and weight_room must be sizes, got {rooms[0]} and {rooms[1]}")
@@ -278,6 +259,39 @@ class FFTConv(NativeFunction):
     op, saving_op = "fft_conv", "fft_conv_forward"
     tensor_count, differentiable = 3, (0, 1, 2)
     autocast = staticmethod(to_16_bits)
+
+    @classmethod
+    def apply(
+        cls,
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding_before: Ints | NamedPadding | None = None,
+        padding_after: Sequence[int] | None = None,
+        dilation: Ints = 1,
+        groups: int = 1,
+        method: Method = "auto",
+        training: bool | None = None,
+        input_room: int | None = None,
+        weight_room: int | None = None,
+        *,
+        padding: Ints | NamedPadding | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        check_either(cls.op, padding=padding, padding_before=padding_before)
+        both = next(given for given in (padding, padding_before, 0) if given is not None)
+        options = checked_options(input, weight, bias, stride, both, dilation, groups, method)
+        if padding_after is not None:  # a bare number there may have been meant as the dilation
+            if not isinstance(padding_after, list | tuple) or padding_before is None:
+                raise error("padding_after must be a size for each axis, beside padding_before")
+            options[2] = per_axis("padding", padding_after, weight.dim() - 2)
+        if training is None:
+            training = weight.requires_grad and torch.is_grad_enabled()
+        problem = checked_problem(input, weight, bias, *options)
+        planned = rooms_for(problem, input, weight, method, training) or (0, 0)
+        input_room = planned[0] if input_room is None else input_room
+        weight_room = planned[1] if weight_room is None else weight_room
+        return cls.run(input, weight, bias, *options, training, input_room, weight_room)
 
     @staticmethod
     def forward(

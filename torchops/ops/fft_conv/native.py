@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchops._operands import is_channels_last
-from torchops.ops.conv3d import ALGORITHMS
+from torchops.ops.conv3d.arguments import ALGORITHMS
 from torchops.ops.conv3d.functions import channel_sums, convolution, input_gradient, weight_gradient
 
 _AUTO, _DIRECT = map(ALGORITHMS.index, ("auto", "direct"))

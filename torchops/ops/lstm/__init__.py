@@ -3,11 +3,13 @@
 A call goes from here, or from a module through stack.py, to `LSTMLayer` in functions.py.
 """
 
+from collections.abc import Sequence
 from typing import Any, Literal, overload
 
 from torch import Tensor
 
 from torchops._arguments import Discrete, as_discrete, check_tensor
+from torchops.ops.lstm.bidirectional import check_operands, spread
 from torchops.ops.lstm.call import OF_INPUT
 from torchops.ops.lstm.functions import run_layer
 from torchops.ops.lstm.operands import State, count_live_steps, split_state, widen
@@ -17,7 +19,7 @@ ResultsWithCells = tuple[Tensor, State, Tensor]
 
 
 def _recur(
-    operands: tuple[Any, ...],
+    operands: Sequence[Any],
     steps: tuple[Any, ...],
     reverse: bool,
     return_cells: bool,
@@ -166,25 +168,8 @@ def blstm(
     Both directions take their gates in natural time order. `output` is (T, B, 2H), forward half
     first, and each part of a state is (2, B, H).
     """
-    check_tensor("blstm", "gates_fwd", gates_fwd)
-    check_tensor("blstm", "gates_bwd", gates_bwd)
-    check_tensor("blstm", "weight_fwd", weight_fwd)
-    check_tensor("blstm", "weight_bwd", weight_bwd)
+    check_operands(gates_fwd, gates_bwd, weight_fwd, weight_bwd)
     h0, c0 = split_state("blstm", "state", state)
-    operands, narrow = widen("blstm", (gates_fwd, weight_fwd, gates_bwd, weight_bwd, h0, c0))
-    gates_fwd, weight_fwd, gates_bwd, weight_bwd, h0, c0 = operands
-    operands = (
-        gates_fwd,
-        None,
-        None,
-        weight_fwd,
-        None,
-        gates_bwd,
-        None,
-        None,
-        weight_bwd,
-        None,
-        h0,
-        c0,
-    )
+    given, narrow = widen("blstm", (gates_fwd, gates_bwd, weight_fwd, weight_bwd, h0, c0))
+    operands = spread(given)
     return _recur(operands, _steps("blstm", lengths, mask, reset), False, return_cells, narrow)

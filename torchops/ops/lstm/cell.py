@@ -55,6 +55,14 @@ class LSTMCell(NativeFunction):
     autocast = staticmethod(_promoted)
     reference = staticmethod(reference.lstm_cell)
 
+    @classmethod
+    def apply(
+        cls, gates: Tensor, cell: Tensor, mask: Discrete | None = None
+    ) -> tuple[Tensor, Tensor]:
+        check_tensor(_OP, "gates", gates)
+        check_tensor(_OP, "cell", cell)
+        return cls.run(gates, cell, as_discrete(_OP, "mask", mask))
+
     @staticmethod
     def forward(gates: Tensor, cell: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         return run_kernel(ops.lstm_cell.default, (gates, cell, mask))

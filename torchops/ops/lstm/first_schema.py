@@ -11,6 +11,7 @@ from torchops._native import ops
 from torchops._wiring.private import TRANSFORMS_KEY
 from torchops.ops.lstm.call import OPERANDS, RESULTS, TENSORS, LayerCall
 from torchops.ops.lstm.functions import LSTMLayer
+from torchops.ops.lstm.operands import checked_fields
 
 
 class LSTMArguments(NamedTuple):
@@ -36,8 +37,6 @@ class LSTMArguments(NamedTuple):
 
 
 def upgraded(args: Sequence[Any]) -> LayerCall:
-    if len(args) != len(LSTMArguments._fields):
-        raise TypeError(f"torchops.LSTM: takes all of LSTMArguments, got {len(args)} arguments")
     return LayerCall(**LSTMArguments(*args)._asdict())
 
 
@@ -45,6 +44,10 @@ class LSTM(LSTMLayer):
     """`LSTMLayer` on the fields of `LSTMArguments`, with the others at their defaults."""
 
     op, saving_op, tensor_count = "lstm", "lstm_forward", TENSORS - 1
+
+    @classmethod
+    def apply(cls, *args: Any, **named: Any) -> tuple[Tensor, ...]:
+        return cls.run(*checked_fields(LSTMArguments, args, named))
 
     @staticmethod
     def forward(*args: Any) -> Any:

@@ -1,5 +1,6 @@
 """The Functions of one LSTM layer, and of its gradients."""
 
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -13,10 +14,21 @@ from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.private import no_autocast, run_kernel
 from torchops.ops.lstm import linearised
 from torchops.ops.lstm.call import OPERANDS, RESULTS, TENSORS, GradientCall, LayerCall
+from torchops.ops.lstm.operands import checked_fields
 from torchops.reference import lstm as reference
 
 # From this many on, gradients under vmap are quicker together in plain PyTorch than one by one.
 _FEWEST_BATCHED_GRADIENTS = 16
+
+
+def layer_gradients(
+    ctx: Any, grads: Sequence[Tensor | None], needed: Sequence[bool]
+) -> list[Tensor | None]:
+    """Of a `LayerCall`'s operands."""
+    *tensors, saved = ctx.saved_tensors
+    bits = sum([1 << index for index in compress(range(OPERANDS), needed)])
+    found = _backward(*grads[:RESULTS], saved, *tensors, *ctx.options, bits)
+    return [grad if need else None for grad, need in zip(found, needed, strict=True)]
 
 
 class LSTMLayer(NativeFunction):
@@ -32,6 +44,10 @@ class LSTMLayer(NativeFunction):
     op, saving_op = "lstm_layer", "lstm_layer_forward"
     tensor_count, differentiable = TENSORS, range(OPERANDS)
     autocast = staticmethod(to_float32)
+
+    @classmethod
+    def apply(cls, *args: Any, **named: Any) -> tuple[Tensor, ...]:
+        return cls.run(*checked_fields(LayerCall, args, named))
 
     @staticmethod
     def forward(
@@ -88,12 +104,8 @@ class LSTMLayer(NativeFunction):
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        *tensors, saved = ctx.saved_tensors
-        needed = ctx.needs_input_grad[:OPERANDS]
-        bits = sum([1 << index for index in compress(range(OPERANDS), needed)])
-        found = _backward(*grads[:RESULTS], saved, *tensors, *ctx.options, bits)
-        kept = [grad if need else None for grad, need in zip(found, needed, strict=True)]
-        return *kept, *[None] * (len(LayerCall._fields) - OPERANDS)
+        found = layer_gradients(ctx, grads, ctx.needs_input_grad[:OPERANDS])
+        return *found, *[None] * (len(LayerCall._fields) - OPERANDS)
 
     @classmethod
     def jvp(cls, ctx: Any, *tangents: Tensor | None) -> Any:

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from torchops._arguments import check_tensor
+from torchops._arguments import as_discrete, check_either, check_optional, check_tensor
 from torchops._wiring.autocast import autocast_dtype
 from torchops._wiring.autograd import can_read
+from torchops.ops.lstm.call import OPERANDS
 from torchops.reference.lstm import live_steps
 
 State = tuple[Tensor, Tensor]
 
-_NARROW = (torch.bfloat16, torch.float16)
+NARROW = (torch.bfloat16, torch.float16)
 _FEWEST_COUNTED_UNITS = 1 << 15  # T B H; the padding of fewer is not worth counting
 
 
@@ -38,13 +39,28 @@ def split_state(op: str, name: str, state: State | None) -> Sequence[Tensor | No
     raise TypeError(f"torchops.{op}: {name} must be a pair (h0, c0), got {type(state).__name__}")
 
 
+def checked_fields(kind: Any, args: Sequence[Any], named: dict[str, Any]) -> list[Any]:
+    """The arguments of an `apply` that takes the fields of `kind`, or `state` for two of them."""
+    state = named.pop("state", None)
+    fields = dict(zip(kind._fields, kind(*args, **named), strict=True))
+    check_either("lstm", state=state, h0=fields["h0"], c0=fields["c0"])
+    if state is not None:
+        fields["h0"], fields["c0"] = split_state("lstm", "state", state)
+    check_tensor("lstm", "input", fields["input"])
+    check_tensor("lstm", "weight_hh", fields["weight_hh"])
+    check_optional("lstm", **{name: fields[name] for name in kind._fields[:OPERANDS]})
+    for name in "lengths", "mask", "reset":
+        fields[name] = as_discrete("lstm", name, fields[name])
+    return list(fields.values())
+
+
 def narrow_dtype(op: str, tensors: Sequence[Any]) -> torch.dtype | None:
     """The recurrence runs in float32 or wider. This is the 16-bit dtype, if any, that its results
     are to be rounded to."""
     narrow = autocast_dtype(tensors[0])
     if narrow is None:
         narrow = tensors[0].dtype
-        if narrow not in _NARROW:
+        if narrow not in NARROW:
             return None
         for tensor in tensors:
             if tensor is not None and tensor.dtype != narrow:
@@ -56,7 +72,7 @@ def narrow_dtype(op: str, tensors: Sequence[Any]) -> torch.dtype | None:
 
 
 def widened(tensors: Sequence[Any]) -> list[Any]:
-    return [t.float() if t is not None and t.dtype in _NARROW else t for t in tensors]
+    return [t.float() if t is not None and t.dtype in NARROW else t for t in tensors]
 
 
 def widen(op: str, tensors: Sequence[Any]) -> tuple[Sequence[Any], torch.dtype | None]:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchops._arguments import check_tensor
 from torchops._native import ops
-from torchops._operands import empty_volume, is_channels_last, memory_format
+from torchops._operands import empty_volume, is_channels_last, is_to_be_last, memory_format
 from torchops._wiring.autograd import wire
 from torchops._wiring.elsewhere import run_on_cuda
 from torchops._wiring.function import NativeFunction
@@ -27,6 +27,11 @@ class GELU(NativeFunction):
     op = _OP
     tensor_count, differentiable = 1, (0,)
     has_cuda_kernel = False
+
+    @classmethod
+    def apply(cls, input: Tensor, channels_last: bool | None = None) -> Tensor:
+        check_tensor(_OP, "input", input)
+        return cls.run(input, is_to_be_last(channels_last, input))
 
     @staticmethod
     def forward(input: Tensor, channels_last: bool) -> Tensor:

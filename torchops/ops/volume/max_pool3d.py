@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchops._arguments import PerAxis, check_tensor, per_axis
 from torchops._native import ops
-from torchops._operands import empty_volume, is_channels_last, memory_format
+from torchops._operands import empty_volume, is_channels_last, is_to_be_last, memory_format
 from torchops._wiring.autograd import wire
 from torchops._wiring.elsewhere import run_on_cuda
 from torchops._wiring.function import NativeFunction
@@ -50,6 +50,20 @@ class MaxPool3d(NativeFunction):
     op, saving_op = _OP, "max_pool3d_forward"
     tensor_count, differentiable = 1, (0,)
     has_cuda_kernel = False
+
+    @classmethod
+    def apply(
+        cls,
+        input: Tensor,
+        kernel_size: PerAxis,
+        stride: PerAxis | None = None,
+        padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        ceil_mode: bool = False,
+        channels_last: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        window = _checked(input, kernel_size, stride, padding, dilation)
+        return cls.run(input, *window, ceil_mode, is_to_be_last(channels_last, input))
 
     @staticmethod
     def forward(
@@ -131,6 +145,19 @@ run_on_cuda("max_pool3d_forward", _forward_elsewhere)
 run_on_cuda("max_pool3d_backward", _backward_elsewhere, checked=False)
 
 
+def _checked(input: Tensor, *window: PerAxis | None) -> tuple[list[int], ...]:
+    kernel_size, stride, padding, dilation = window
+    check_tensor(_OP, "input", input)
+    kernel = per_axis(_OP, "kernel_size", kernel_size, 1)
+    strides = kernel if stride is None else per_axis(_OP, "stride", stride, 1)
+    return (
+        kernel,
+        strides,
+        per_axis(_OP, "padding", padding, 0),
+        per_axis(_OP, "dilation", dilation, 1),
+    )
+
+
 def max_pool3d(
     input: Tensor,
     kernel_size: PerAxis,
@@ -141,8 +168,5 @@ def max_pool3d(
 ) -> Tensor:
     """``F.max_pool3d`` of an (N, C, D, H, W) volume. The output has the input's memory format, and
     the gradient goes to each window's first maximum."""
-    check_tensor(_OP, "input", input)
-    kernel = per_axis(_OP, "kernel_size", kernel_size, 1)
-    strides = kernel if stride is None else per_axis(_OP, "stride", stride, 1)
-    rest = per_axis(_OP, "padding", padding, 0), per_axis(_OP, "dilation", dilation, 1)
-    return _pool(input, kernel, strides, *rest, ceil_mode, is_channels_last(input))
+    window = _checked(input, kernel_size, stride, padding, dilation)
+    return _pool(input, *window, ceil_mode, is_channels_last(input))

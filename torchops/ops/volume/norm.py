@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchops._arguments import as_int64, check_tensor
+from torchops._arguments import as_int64, check_optional, check_tensor
 from torchops._native import ops
-from torchops._operands import empty_volume, is_channels_last, memory_format
+from torchops._operands import empty_volume, is_channels_last, is_to_be_last, memory_format
 from torchops._wiring.autograd import wire
 from torchops._wiring.elsewhere import run_on_cuda
 from torchops._wiring.function import NativeFunction
@@ -31,6 +31,22 @@ class VolumeNorm(NativeFunction):
     op = _OP
     tensor_count, differentiable = 5, (0, 1, 2)
     has_cuda_kernel = False
+
+    @classmethod
+    def apply(
+        cls,
+        input: Tensor,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        mean: Tensor | None = None,
+        variance: Tensor | None = None,
+        groups: int | None = None,
+        across_batch: bool = False,
+        eps: float = 1e-5,
+        channels_last: bool | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        checked = _checked(input, weight, bias, mean, variance, groups)
+        return cls.run(*checked, across_batch, eps, is_to_be_last(channels_last, input))
 
     @staticmethod
     def forward(
@@ -131,6 +147,13 @@ run_on_cuda("volume_norm", _forward_elsewhere)
 run_on_cuda("volume_norm_backward", _backward_elsewhere, checked=False)
 
 
+def _checked(input: Tensor, *rest: Any) -> tuple[Any, ...]:
+    weight, bias, mean, variance, groups = rest
+    check_tensor(_OP, "input", input)
+    check_optional(_OP, weight=weight, bias=bias, mean=mean, variance=variance)
+    return input, weight, bias, mean, variance, as_int64(_OP, "groups", groups)
+
+
 def volume_norm(
     input: Tensor,
     groups: int,
@@ -153,10 +176,5 @@ def volume_norm(
         mean: (groups,), to use with `variance` in place of the input's own, across the batch.
             Neither gets a gradient.
     """
-    check_tensor(_OP, "input", input)
-    for name, value in ("weight", weight), ("bias", bias), ("mean", mean), ("variance", variance):
-        if value is not None:
-            check_tensor(_OP, name, value)
-    groups = as_int64(_OP, "groups", groups)
-    options = groups, across_batch, eps, is_channels_last(input)
-    return with_statistics(input, weight, bias, mean, variance, *options)[0]
+    checked = _checked(input, weight, bias, mean, variance, groups)
+    return with_statistics(*checked, across_batch, eps, is_channels_last(input))[0]

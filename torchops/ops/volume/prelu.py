@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torchops._arguments import check_tensor
 from torchops._native import ops
-from torchops._operands import empty_volume, is_channels_last, memory_format
+from torchops._operands import empty_volume, is_channels_last, is_to_be_last, memory_format
 from torchops._wiring.autocast import to_16_bits
 from torchops._wiring.autograd import wire
 from torchops._wiring.elsewhere import run_on_cuda
@@ -30,6 +30,12 @@ class PReLU(NativeFunction):
     tensor_count, differentiable = 2, (0, 1)
     has_cuda_kernel = False
     autocast = staticmethod(to_16_bits)
+
+    @classmethod
+    def apply(cls, input: Tensor, weight: Tensor, channels_last: bool | None = None) -> Tensor:
+        check_tensor(_OP, "input", input)
+        check_tensor(_OP, "weight", weight)
+        return cls.run(input, weight, is_to_be_last(channels_last, input))
 
     @staticmethod
     def forward(input: Tensor, weight: Tensor, channels_last: bool) -> Tensor:

@@ -6,15 +6,16 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from torchops._arguments import PerAxis, check_tensor, per_axis
+from torchops._arguments import PerAxis, as_float, by_name, check_either, check_tensor, per_axis
 from torchops._native import ops
-from torchops._operands import empty_volume, is_channels_last, memory_format
+from torchops._operands import empty_volume, is_channels_last, is_to_be_last, memory_format
 from torchops._wiring.autograd import wire
 from torchops._wiring.elsewhere import run_on_cuda
 from torchops._wiring.function import NativeFunction
 from torchops._wiring.private import run_kernel
 
 _OP = "upsample3d"
+Mode = Literal["nearest", "nearest-exact", "trilinear"]
 # Each with its `align_corners`.
 MODES = ("nearest", False), ("trilinear", False), ("trilinear", True), ("nearest-exact", False)
 ATEN_NAMES = {
@@ -34,6 +35,39 @@ class Upsample3d(NativeFunction):
     op = _OP
     tensor_count, differentiable = 1, (0,)
     has_cuda_kernel = False
+
+    @classmethod
+    def apply(
+        cls,
+        input: Tensor,
+        size: PerAxis | None = None,
+        scale_d: float = 0.0,
+        scale_h: float = 0.0,
+        scale_w: float = 0.0,
+        mode: Mode | int = "nearest",
+        adjoint: bool = False,
+        channels_last: bool | None = None,
+        *,
+        scale_factor: float | Sequence[float] | None = None,
+        align_corners: bool = False,
+    ) -> Tensor:
+        check_either(_OP, scale_factor=scale_factor, scale_d=scale_d or scale_h or scale_w or None)
+        if adjoint and size is None:
+            raise ValueError(f"torchops.{_OP}: adjoint needs the size that was upsampled")
+        name = by_name(mode, MODES)
+        rule = (
+            (name[0], name[1] or align_corners)
+            if isinstance(name, tuple)
+            else (name, align_corners)
+        )
+        scales = [as_float(_OP, "a scale", scale) for scale in (scale_d, scale_h, scale_w)]
+        if size is None and any(scales):
+            scale_factor = scales
+        lengths, found, number = _checked(input, size, scale_factor, *rule)
+        scales = scales if scale_factor is None else found
+        return cls.run(
+            input, lengths, *scales, number, adjoint, is_to_be_last(channels_last, input)
+        )
 
     @staticmethod
     def forward(
@@ -87,15 +121,9 @@ def _elsewhere(input: Tensor, size: Sequence[int], *options: Any) -> Tensor:
 run_on_cuda(_OP, _elsewhere)
 
 
-def upsample3d(
-    input: Tensor,
-    size: PerAxis | None = None,
-    scale_factor: float | Sequence[float] | None = None,
-    mode: Literal["nearest", "nearest-exact", "trilinear"] = "nearest",
-    align_corners: bool = False,
-) -> Tensor:
-    """``F.interpolate`` of an (N, C, D, H, W) volume, to `size` or by `scale_factor`. It also
-    shrinks. The output has the input's memory format."""
+def _checked(
+    input: Tensor, size: Any, scale_factor: Any, mode: str, align_corners: bool
+) -> tuple[list[int], list[float], int]:
     check_tensor(_OP, "input", input)
     if (mode, align_corners) not in MODES:
         raise ValueError(
@@ -118,5 +146,17 @@ def upsample3d(
         lengths = [
             torch.sym_int(n * scale) for n, scale in zip(input.shape[2:], scales, strict=False)
         ]
-    rule = *scales, MODES.index((mode, align_corners))
-    return resample(input, lengths, *rule, False, is_channels_last(input))
+    return lengths, scales, MODES.index((mode, align_corners))
+
+
+def upsample3d(
+    input: Tensor,
+    size: PerAxis | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: Mode = "nearest",
+    align_corners: bool = False,
+) -> Tensor:
+    """``F.interpolate`` of an (N, C, D, H, W) volume, to `size` or by `scale_factor`. It also
+    shrinks. The output has the input's memory format."""
+    lengths, scales, number = _checked(input, size, scale_factor, mode, align_corners)
+    return resample(input, lengths, *scales, number, False, is_channels_last(input))

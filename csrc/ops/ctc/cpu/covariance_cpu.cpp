@@ -6,6 +6,8 @@
 // Few models need it, so it is plain scalar code, in log space and double precision.
 #include <cmath>
 
+#include "core/denormals.h"
+#include "core/interrupt.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "ops/ctc/ctc.h"
@@ -55,6 +57,7 @@ void sequence_covariance(const CtcCovariance<S>& problem, int64_t b) {
   std::fill_n(prefix(-1), states, Paths{});
   prefix(-1)[0].log_weight = 0;
   for (int64_t t = 0; t < sequence.frames; ++t) {
+    check_interrupt_at(t);
     for (int64_t s = 0; s < states; ++s)
       prefix(t)[s] = then(arrive(prefix(t - 1), s, 1), emit(t, s));
   }
@@ -65,6 +68,7 @@ void sequence_covariance(const CtcCovariance<S>& problem, int64_t b) {
   suffixes.back().log_weight = 0;
   std::vector<double> sums;
   for (int64_t t = sequence.frames - 1; t >= 0; --t) {
+    check_interrupt_at(t);
     sums.assign(sequence.alphabet_size, 0);
     for (int64_t s = 0; s < states; ++s) {
       const Paths rest = arrive(suffixes.data(), s, -1), through = then(prefix(t)[s], rest);
@@ -81,6 +85,7 @@ void sequence_covariance(const CtcCovariance<S>& problem, int64_t b) {
 
 template <class S>
 void ctc_covariance(const CtcCovariance<S>& problem) {
+  const FlushDenormals flush;
   cpu::parallel_tasks(problem.batch, cpu::thread_count(),
                       [&](int64_t b) { sequence_covariance(problem, b); });
 }

@@ -2,6 +2,7 @@
 #include <optional>
 #include <span>
 
+#include "core/denormals.h"
 #include "cpu/uneven_tasks.h"
 #include "ops/ctc/cpu/lattice.h"
 #include "sequence/cpu/peak.h"
@@ -155,6 +156,7 @@ void solve(std::span<SequenceSolver<S>> solvers, bool wants_posteriors, int64_t 
 
 template <class S>
 void ctc_forward(const CtcForward<S>& problem) {
+  const FlushDenormals flush;
   int64_t score_work = 0, lattice_work = 0;
   for (int64_t b = 0; b < problem.batch; ++b) {
     const CtcSequence& sequence = problem.sequences[b];

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/denormals.h"
 #include "cpu/memory.h"
 #include "cpu/shuffle.h"
 #include "cpu/threads.h"
@@ -67,6 +68,7 @@ void frame_gradient(const CtcGradient<S>& problem, int64_t t, int64_t b, T* row)
 template <class S>
 void ctc_gradient(const CtcGradient<S>& problem) {
   using T = Compute<S>;
+  const FlushDenormals flush;
   const int64_t classes = problem.classes;
   const bool batch_first = problem.result.batch_stride > problem.result.frame_stride;
   const int64_t inner = batch_first ? problem.frames : problem.batch;

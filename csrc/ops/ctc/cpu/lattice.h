@@ -8,6 +8,7 @@
 
 #include <cmath>
 
+#include "core/interrupt.h"
 #include "ops/ctc/cpu/sweep.h"
 
 namespace torchops::TORCHOPS_TARGET {
@@ -32,6 +33,7 @@ class Lattice {
       if (want_posteriors_) std::copy_n(side.front, row_size_, checkpoint(side, block));
       const auto [begin, end] = block_steps(side, block);
       for (int64_t step = begin; step < end; ++step) {
+        check_interrupt_at(step);
         side.sweep.advance(step, row(side.front), row(side.front));
       }
     }
@@ -54,6 +56,7 @@ class Lattice {
       const auto [begin, end] = block_steps(other, block);
       for (int64_t other_step = end - 1; other_step >= begin; --other_step) {
         const int64_t step = sequence_.frames - 1 - other_step;
+        check_interrupt_at(step);
         const Joint joint =
             meet(side, step, row(block_row(other, other_step - begin)), row(side.front));
         T* record = saved + sequence_.record(side.sweep.frame(step));
@@ -116,6 +119,7 @@ class Lattice {
   void fill_block(const Side& side, int64_t block, T* before) const {
     const auto [begin, end] = block_steps(side, block);
     for (int64_t step = begin; step < end; ++step) {
+      check_interrupt_at(step);
       T* next = block_row(side, step - begin);
       side.sweep.advance(step, row(before), row(next));
       before = next;

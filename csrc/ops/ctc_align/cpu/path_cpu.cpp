@@ -1,6 +1,7 @@
 // The best CTC path on the CPU: blocks of frames, tiles of pairs, and threads.
 #include <cmath>
 
+#include "core/interrupt.h"
 #include "cpu/threads.h"
 #include "cpu/uneven_tasks.h"
 #include "ops/ctc_align/cpu/sweep.h"
@@ -76,6 +77,7 @@ class SequenceAligner {
     cpu::parallel_tasks(threads_, threads_, [&](int64_t part) {
       const auto [begin, end] = cpu::split(frames_, threads_, part);
       for (int64_t t = begin; t < end; ++t) {
+        check_interrupt_at(t);
         const Peak<T> peak = find_peak(problem_.scores.row(t, b_), problem_.classes);
         shifts_[t] = peak.top;
         others[t] = peak.others_or_zero();

@@ -1,6 +1,7 @@
 // The recursion of ctc_align.h over one cone, with vector lanes across the pairs.
 #pragma once
 
+#include "core/interrupt.h"
 #include "cpu/memory.h"
 #include "ops/ctc_align/ctc_align.h"
 #include "sequence/cpu/viterbi.h"
@@ -103,6 +104,7 @@ class ViterbiSweep {
     alignas(Vec<T>) T table[kPermutedClasses];
 
     for (int64_t t = cone.begin; t < cone.end; ++t) {
+      check_interrupt_at(t);
       const S* scores = scores_ + t * frame_stride_;
       if constexpr (kPermute) {
         for (int64_t c = 0; c < class_count; c += kStep) {

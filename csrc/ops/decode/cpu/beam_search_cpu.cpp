@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "ops/decode/cpu/prefix_beam.h"
+#include "ops/decode/searches.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -38,11 +39,11 @@ class TokenSearch : PrefixBeam<S, OnsetPath, NoNote> {
         problem_(problem),
         likely_classes_(options.width + 2) {}
 
-  void run(int64_t b, int64_t length, Watch& watch) {
+  void run(int64_t b, int64_t length) {
     Beam::start({});
     for (int64_t t = 0; t < length; ++t) {
       const S* upcoming = problem_.scores.row(std::min(t + 1, length - 1), b);
-      if (!Beam::read_frame(problem_.scores.row(t, b), upcoming, watch)) continue;
+      if (!Beam::read_frame(problem_.scores.row(t, b), upcoming)) continue;
       Beam::advance_masses(Beam::emission(blank_));
       choose_extensions();
       Beam::form_next_beam([](int32_t, int32_t) { return NoNote{}; });
@@ -117,17 +118,11 @@ class TokenSearch : PrefixBeam<S, OnsetPath, NoNote> {
 
 template <class S>
 void beam_search(const Decoding<S>& problem, const int64_t* lengths, BeamOptions options) {
-  Watch watch;
   const std::span all(lengths, problem.batch);
-  const bool completed = watch.run(all, options.frame_cost(problem.classes), [&](auto& next) {
+  share_searches(all, options.frame_cost(problem.classes), [&](cpu::TaskQueue& queue) {
     TokenSearch<S> search(problem, options);
-    for (int64_t b; next(b);) search.run(b, lengths[b], watch);
+    for (int64_t b; queue.pop(b);) search.run(b, lengths[b]);
   });
-  if (completed) return;
-  // Other native code may read the results before Python raises the signal's exception.
-  for (int64_t row = 0; row < problem.batch * problem.n_best; ++row) {
-    finish_row(problem, row, 0, std::numeric_limits<double>::quiet_NaN());
-  }
 }
 
 #define TORCHOPS_INSTANTIATE(S) \

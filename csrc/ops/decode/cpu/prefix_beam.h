@@ -12,10 +12,10 @@
 
 #include <span>
 
+#include "core/interrupt.h"
 #include "ops/decode/cpu/frame.h"
 #include "ops/decode/cpu/history.h"
 #include "ops/decode/cpu/shortlist.h"
-#include "ops/decode/watch.h"
 
 namespace torchops::TORCHOPS_TARGET {
 
@@ -85,8 +85,8 @@ class PrefixBeam {
   }
 
   // Returns whether any path is left.
-  bool read_frame(const S* row, const S* upcoming, Watch& watch) {
-    if (--until_check_ == 0) until_check_ = frames_per_check_, watch.check();
+  bool read_frame(const S* row, const S* upcoming) {
+    if (--until_check_ == 0) until_check_ = frames_per_check_, check_interrupt();
     ++frame_;
     row_ = row;
     peak_ = find_peak(row, classes_, upcoming);
@@ -187,7 +187,8 @@ class PrefixBeam {
   void pool(int32_t place, int32_t other, T gain) {
     const auto add = [&](const cpu::Buffer<T>& masses) {
       const auto [low, high] = std::minmax({masses[place], masses[other] + gain});
-      masses[place] = low == -kInfinity<T> ? high : high + std::log1p(std::exp(low - high));
+      masses[place] =
+          low == -kInfinity<T> ? high : high + std::log1p(std::exp(std::max(low - high, T(-80))));
     };
     add(masses_.blank), add(masses_.token), add(masses_.total);
     for (Path Hypothesis::* path : {&Hypothesis::to_blank, &Hypothesis::to_token}) {

@@ -43,13 +43,12 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
     overflowed_ = false;
   }
 
-  void push(const float* scores, int64_t frames, int64_t stride, Watch& watch) override {
+  void push(const float* scores, int64_t frames, int64_t stride) override {
     Checks("CTCDecoder")(frame_ + frames < INT32_MAX,
                          "a sequence must have fewer than 2^31 frames");
-    oracle_.watch = &watch;
     for (int64_t t = 0; t < frames; ++t) {
       const float* upcoming = scores + std::min(t + 1, frames - 1) * stride;
-      if (!read_frame(scores + t * stride, upcoming, watch)) continue;
+      if (!read_frame(scores + t * stride, upcoming)) continue;
       oracle_.make_room([&](auto translate) {
         for (Hypothesis& own : std::span(beam_.data(), size_)) {
           translate(own.note.reading.state), translate(own.note.answer.state);
@@ -68,8 +67,7 @@ class TextSearch final : public WordSearch, PrefixBeam<float, WordPath, WordNote
     }
   }
 
-  std::vector<Transcript> report(Watch& watch) override {
-    oracle_.watch = &watch;
+  std::vector<Transcript> report() override {
     const std::vector<Ending> endings = best_endings();
     if (endings.empty()) {
       reported_ = kRoot;

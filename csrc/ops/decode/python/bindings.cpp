@@ -2,43 +2,24 @@
 // bound directly, and torchops.text checks its arguments.
 #include "ops/decode/python/bindings.h"
 
+#include "core/python/signals.h"
 #include "ops/decode/python/python_model.h"
+#include "ops/decode/searches.h"
 #include "ops/decode/words/word_search.h"
 
 namespace torchops {
 namespace {
 
-unsigned long main_thread;
-
-// An exception cannot cross PyTorch's dispatcher whole, so it waits in a pending call.
-bool run_signal_handlers() {
-  if (PyThread_get_thread_ident() != main_thread) return false;
-  const py::gil_scoped_acquire gil;
-  if (PyErr_CheckSignals() == 0) return false;
-  const auto raise = [](void* held) {
-    std::unique_ptr<py::error_already_set>(static_cast<py::error_already_set*>(held))->restore();
-    return -1;
-  };
-  auto* error = new py::error_already_set();
-  if (Py_AddPendingCall(raise, error) != 0) delete error, PyErr_SetInterrupt();
-  return true;
-}
-
-// Calls work(next, watch) as Watch::run does, without the GIL.
+// As share_searches.
 template <class Work>
 void run(const WordDecoding& problem, int64_t classes, std::span<const int64_t> lengths,
          Work work) {
-  const auto completes = [&] {
-    const py::gil_scoped_release released;
-    Watch watch;
-    return watch.run(lengths, problem.beam.frame_cost(classes), [&](auto& next) {
+  run_watched([&] {
+    share_searches(lengths, problem.beam.frame_cost(classes), [&](cpu::TaskQueue& queue) {
       const auto& model = problem.language->model;
-      model ? model->attend([&] { work(next, watch); }) : work(next, watch);
+      model ? model->attend([&] { work(queue); }) : work(queue);
     });
-  };
-  if (completes()) return;
-  if (Py_MakePendingCalls() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
-  throw py::error_already_set();
+  });
 }
 
 // See _C.pyi.
@@ -79,12 +60,12 @@ py::list decode(const WordDecoding& problem, const py::object& scores,
   const int64_t batch_stride = stride_of(scores, 0), frame_stride = stride_of(scores, 1);
   std::vector<std::vector<Transcript>> found(lengths.size());
   const int64_t classes = classes_of(scores, problem);
-  run(problem, classes, lengths, [&](const Watch::Next& next, Watch& watch) {
+  run(problem, classes, lengths, [&](cpu::TaskQueue& queue) {
     const std::unique_ptr<WordSearch> search = TORCHOPS_ON_CPU(make_word_search)(problem, classes);
-    for (int64_t b; next(b);) {
+    for (int64_t b; queue.pop(b);) {
       search->restart();
-      search->push(data + b * batch_stride, lengths[b], frame_stride, watch);
-      found[b] = search->report(watch);
+      search->push(data + b * batch_stride, lengths[b], frame_stride);
+      found[b] = search->report();
     }
   });
   py::list all;
@@ -102,10 +83,10 @@ class Stream {
     const int64_t frames = py::len(scores), frame_stride = stride_of(scores, 0);
     std::vector<Transcript> found;
     const int64_t classes = classes_of(scores, problem_);
-    run(problem_, classes, {&frames, 1}, [&](const Watch::Next&, Watch& watch) {
+    run(problem_, classes, {&frames, 1}, [&](cpu::TaskQueue&) {
       if (!search_) (search_ = TORCHOPS_ON_CPU(make_word_search)(problem_, classes))->restart();
-      search_->push(data, frames, frame_stride, watch);
-      found = search_->report(watch);
+      search_->push(data, frames, frame_stride);
+      found = search_->report();
     });
     return py::make_tuple(to_python(found), search_->settled_frame());
   }
@@ -170,9 +151,6 @@ WordDecoding make_problem(std::shared_ptr<Language> language,
 }  // namespace
 
 void bind_word_search(py::module_& module) {
-  main_thread =
-      py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
-  signal_handler_raised = &run_signal_handlers;
   py::class_<Spelling>(module, "Spelling", py::module_local()).def(py::init(&make_spelling));
   py::class_<Language, std::shared_ptr<Language>>(module, "Language", py::module_local())
       .def(py::init(&make_language))

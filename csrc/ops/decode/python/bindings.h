@@ -8,7 +8,7 @@ namespace torchops {
 
 namespace py = pybind11;
 
-// What torchops.text calls. The first also lets the searches see Ctrl-C.
+// What torchops.text calls.
 void bind_word_search(py::module_& module);
 void bind_ngrams(py::module_& module);
 

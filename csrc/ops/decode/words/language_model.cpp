@@ -17,10 +17,10 @@ std::optional<Answer> AnswerCache::find(uint64_t key) {
   return slot.key == 0 ? std::nullopt : std::optional(slot.answer);
 }
 
-Answer AnswerCache::fetch(uint64_t key, int32_t state, const Question& question, Watch& watch) {
+Answer AnswerCache::fetch(uint64_t key, int32_t state, const Question& question) {
   std::unique_lock turn(asking_, std::try_to_lock);
   do {
-    watch.check();  // a model may be slow
+    check_interrupt();  // a model may be slow
   } while (!turn && !turn.try_lock_for(Watch::kPeriod));
   // Only the thread whose turn it is writes, so it reads without the lock.
   if (const Slot& slot = slot_of(key); slot.key != 0) return slot.answer;

@@ -2,6 +2,7 @@
 // its answers.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -9,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "ops/decode/watch.h"
+#include "core/interrupt.h"
 #include "ops/decode/words/hash.h"
 
 namespace torchops {
@@ -32,10 +33,10 @@ class AnswerCache {
   // spell() gives the question whose hash is `word`. The model is
   // asked by one thread at a time, while the others go on reading.
   template <class Spell>
-  Answer get(int32_t state, uint64_t word, Watch& watch, Spell spell) {
+  Answer get(int32_t state, uint64_t word, Spell spell) {
     const uint64_t key = mix(mix(word, 0), state) | 1;
     if (const auto answer = find(key)) return *answer;
-    return fetch(key, state, spell(), watch);
+    return fetch(key, state, spell());
   }
 
   // It still takes answers, but searches should move on to a new one.
@@ -53,7 +54,7 @@ class AnswerCache {
   virtual Answer ask(int32_t state, const Question& question) = 0;
 
   std::optional<Answer> find(uint64_t key);
-  Answer fetch(uint64_t key, int32_t state, const Question& question, Watch& watch);
+  Answer fetch(uint64_t key, int32_t state, const Question& question);
   Slot& slot_of(uint64_t key);
 
   const int64_t capacity_;

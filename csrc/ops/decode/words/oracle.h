@@ -10,8 +10,6 @@ class Oracle {
   explicit Oracle(const Language& language)
       : ngrams_(language.ngrams.get()), model_(language.model.get()) {}
 
-  Watch* watch = nullptr;
-
   // Returns the state in which a sentence starts.
   int32_t restart() {
     if (model_) answers_ = model_->cache();
@@ -20,18 +18,18 @@ class Oracle {
 
   Answer about(int32_t state, int32_t number) const {
     if (ngrams_) return ngrams_->score(state, number);
-    return answers_->get(state, mix(kListed, number), *watch, [=] { return Question(number); });
+    return answers_->get(state, mix(kListed, number), [=] { return Question(number); });
   }
 
   // Only a model that is no file can tell unlisted words apart.
   template <class Spell>
   Answer about_unlisted(int32_t state, uint64_t hash, Spell spell) const {
-    return answers_->get(state, hash, *watch, [&] { return Question(spell()); });
+    return answers_->get(state, hash, [&] { return Question(spell()); });
   }
 
   float about_end(int32_t state) const {
     if (ngrams_) return ngrams_->end(state);
-    return model_ ? answers_->get(state, kEnd, *watch, [] { return Question(); }).log_prob : 0;
+    return model_ ? answers_->get(state, kEnd, [] { return Question(); }).log_prob : 0;
   }
 
   // A full cache gives way to a new one, in which states have other numbers. Then this calls

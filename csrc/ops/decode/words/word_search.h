@@ -63,10 +63,10 @@ class WordSearch {
   virtual ~WordSearch() = default;
 
   virtual void restart() = 0;
-  virtual void push(const float* scores, int64_t frames, int64_t frame_stride, Watch& watch) = 0;
+  virtual void push(const float* scores, int64_t frames, int64_t frame_stride) = 0;
   // The best texts if the frames ended here, best first; one at least, if only with the score -inf
   // or NaN. Of the first, it may leave out words that the last call gave already.
-  virtual std::vector<Transcript> report(Watch& watch) = 0;
+  virtual std::vector<Transcript> report() = 0;
   // No later frame can change the words that start before this one.
   virtual int32_t settled_frame() = 0;
 };

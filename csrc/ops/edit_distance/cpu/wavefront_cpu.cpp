@@ -1,5 +1,6 @@
 // A pattern of up to 64 tokens is one word. A longer one is cut into strips of a word per vector
 // lane, and each lane runs one column behind the lane above it, whose carry it needs.
+#include "core/interrupt.h"
 #include "cpu/shuffle.h"
 #include "cpu/threads.h"
 #include "ops/edit_distance/cpu/symbols.h"
@@ -14,6 +15,7 @@ static_assert(kWords <= Symbols::kMargin);
 
 // Work is counted in steps from one column to the next.
 constexpr int64_t kPairCost = 32, kWorkPerThread = 1 << 12, kWorkPerTask = 1 << 10;
+constexpr int64_t kColumnsPerCheck = 1 << 12;
 
 Tokens row(const TokenRows& rows, int64_t b) {
   const int64_t* tokens = rows.tokens + b * rows.stride;
@@ -81,6 +83,7 @@ class Solver {
     };
     int64_t top = 0;
     for (; top + kStripRows < rows_; top += kStripRows, corner += kStripRows) {
+      if (columns_ >= kColumnsPerCheck) check_interrupt();
       move_right_to(top - stray);
       sweep_strip(top, left, std::min(columns_, top + kStripRows + columns_ - rows_ + stray));
     }

@@ -1,3 +1,4 @@
+#include "core/denormals.h"
 #include "cpu/normal.h"
 #include "cpu/stream.h"
 #include "cpu/threads.h"
@@ -9,13 +10,14 @@ namespace {
 // The results for a group of vectors at offset `at`.
 template <bool Backward, class S, class T = Compute<S>, class V = Vec<T>>
 TORCHOPS_INLINE Group<V> evaluate(const Gelu<S>& problem, int64_t at) {
-  Group<V> x, factors;
+  Group<V> x, grad{};
 #pragma GCC unroll 4
   for (int i = 0; i < kGroup; ++i) {
     x[i] = load(problem.x + at + i * kLanes<T>);
-    factors[i] = Backward ? load(problem.grad + at + i * kLanes<T>) : x[i];
+    if (Backward) grad[i] = load(problem.grad + at + i * kLanes<T>);
   }
-  return each([](V a, V b) { return a * b; }, factors, gelu_factor<Backward>(x));
+  return Backward ? each([](V g, V slope) { return g * slope; }, grad, gelu_slope(x))
+                  : gelu_value(x);
 }
 
 template <class S>
@@ -39,6 +41,7 @@ template <bool Backward, class S>
 template <class S>
 void gelu(const Gelu<S>& problem) {
   constexpr int64_t kGrain = 1 << 13;
+  const FlushDenormals flush;
   const auto run = problem.grad ? run_groups<true, S> : run_groups<false, S>;
   const bool streams = is_worth_streaming(problem.result, problem.count, kStep<S>);
   const int64_t rest = problem.count % kStep<S>, whole = problem.count - rest;

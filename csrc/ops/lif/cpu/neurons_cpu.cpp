@@ -1,5 +1,7 @@
 // A thread takes a strip of neurons through all the steps. The strip is as wide as the cache allows
 // for its states, so that each step reads and writes long runs of memory.
+#include "core/denormals.h"
+#include "core/interrupt.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "cpu/vec.h"
@@ -38,6 +40,7 @@ class Strip {
   // Step t. `to` may be `from`, and `spikes` null.
   TORCHOPS_INLINE void advance(int64_t t, const States* from, States* to, S* spikes) const {
     const auto neuron = in_.neuron;
+    check_interrupt_at(t);
     const S* current = in_.current.row(t);
     const S* ahead = in_.current.row(std::min(t + 1, in_.steps - 1));
     for_each_vector([=](int64_t v, int64_t at, int64_t lanes) __attribute__((always_inline)) {
@@ -82,6 +85,7 @@ class Strip {
 // Calls body(strip, row) for every strip, where row(i) is scratch for one state of the strip.
 template <class S, class Body>
 void for_each_strip(const Inputs<S>& in, int64_t rows, Body body) {
+  const FlushDenormals flush;
   const int64_t vectors = ceil_div(in.neurons, kLanes<Compute<S>>);
   const int64_t threads =
       std::min(vectors, cpu::threads_for(in.steps * in.neurons, kStepsPerThread));

@@ -1,6 +1,8 @@
 // Lanes run across points. A point is one long chain of divisions and roots, so a group of vectors
 // goes through each stage together, and the CPU overlaps them. Groups and the blocks that are
 // summed by themselves lie at fixed points, so the threads change no bit.
+#include "core/denormals.h"
+#include "core/interrupt.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "ops/limb_darkening/cpu/lanes.h"
@@ -48,6 +50,7 @@ TORCHOPS_INLINE void for_each_vector(const Inputs<S>& in, const Plan& plan, int6
                                      Idle idle, Finish finish) {
   const int64_t end = std::min((block + 1) * kBlock, in.points);
   for (int64_t first = block * kBlock; first < end;) {
+    if (in.order > kHighestClosedOrder) check_interrupt();  // a block may take seconds
     Points group[kGroup];
     int size = 0;
     for (; size < kGroup && first < end; first += kStep) {
@@ -75,6 +78,7 @@ TORCHOPS_INLINE void for_each_vector(const Inputs<S>& in, const Plan& plan, int6
 template <class Worker>
 void share_blocks(int64_t blocks, Worker worker) {
   const int64_t workers = cpu::threads_for(blocks, kBlocksPerThread);
+  const FlushDenormals flush;
   cpu::TaskQueue queue(blocks);
   cpu::parallel_tasks(workers, workers, [&](int64_t) { worker(queue); });
 }

@@ -7,6 +7,9 @@
 #include <optional>
 #include <thread>
 
+#include "core/denormals.h"
+#include "core/interrupt.h"
+#include "ops/lstm/cpu/gain.h"
 #include "ops/lstm/cpu/passes.h"
 #include "sequence/cpu/lstm_gates.h"
 
@@ -47,10 +50,12 @@ class BackwardPass {
   static constexpr int64_t kWidth = kPanelWidth<T>;
 
  public:
-  BackwardPass(const LstmSizes& sizes, const LstmSchedule& schedule, const LstmBackward<T>& problem)
+  BackwardPass(const LstmSizes& sizes, const LstmSchedule& schedule, const LstmBackward<T>& problem,
+               T gain)
       : sizes_(sizes),
         schedule_(schedule),
         reverse_(problem.reverse),
+        gain_(gain),
         places_{sizes, schedule, problem.reverse},
         form_(packed_form<T>(sizes)),
         in_(problem.in),
@@ -100,7 +105,7 @@ class BackwardPass {
     for (int64_t rank = ranks.begin; rank < ranks.end; ++rank) {
       const auto start = [&](const T* grad, int64_t width, T* row, int64_t stride) {
         copy_columns<T>(nullptr, {0, stride}, row);
-        if (grad) copy_columns(grad + schedule_.sequence(rank) * width, {0, width}, row);
+        if (grad) add_columns(grad + schedule_.sequence(rank) * width, {0, width}, row, gain_);
       };
       start(grad_out_.h_n, sizes_.output, dh(rank), h_stride_);
       start(grad_out_.c_n, sizes_.hidden, dc(rank), c_stride_);
@@ -113,7 +118,7 @@ class BackwardPass {
         columns_of(slice.of(weight_hh_.panel_count()), kWidth, sizes_.output);
     for (int64_t rank = ranks.begin; rank < ranks.end; ++rank) {
       if (grad_out_.output.data)
-        add_columns(places_.result(grad_out_.output, step, rank), columns, dh(rank));
+        add_columns(places_.result(grad_out_.output, step, rank), columns, dh(rank), gain_);
       if (grad_in_.weight_hr) copy_columns(dh(rank), columns, &dh_rows_[(row + rank) * h_stride_]);
       if (grad_in_.weight_ih && slice.index == 0) {
         copy_columns(places_.input(in_.input, step, rank), {0, sizes_.input},
@@ -131,7 +136,7 @@ class BackwardPass {
                           {dm, c_stride_});
     }
     for (int64_t rank = ranks.begin; grad_out_.cells.data && rank < ranks.end; ++rank) {
-      add_columns(places_.result(grad_out_.cells, step, rank), units, dc(rank));
+      add_columns(places_.result(grad_out_.cells, step, rank), units, dc(rank), gain_);
     }
     for (int64_t unit = units.begin; unit < units.end; unit += kLanes<T>) {
       differentiate_group(step, row, ranks, unit);
@@ -256,6 +261,7 @@ class BackwardPass {
   const LstmSizes& sizes_;
   const LstmSchedule& schedule_;
   bool reverse_;
+  T gain_;  // of the incoming gradients
   Places places_;
   Form form_;
   LstmOperands<const T> in_;
@@ -271,13 +277,13 @@ class BackwardPass {
   cpu::Buffer<T> dz_, x_rows_, dx_rows_, m_rows_, dh_rows_;  // by row of one chunk
 };
 
-}  // namespace
-
 template <class T>
-void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
-                   const std::array<LstmBackward<T>, 2>& directions) {
+void run_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
+                  const std::array<LstmBackward<T>, 2>& directions, T gain) {
+  const FlushDenormals flush;
   std::optional<BackwardPass<T>> passes[2];
-  for (int d = 0; d < sizes.directions; ++d) passes[d].emplace(sizes, schedule, directions[d]);
+  for (int d = 0; d < sizes.directions; ++d)
+    passes[d].emplace(sizes, schedule, directions[d], gain);
   const T* grad_input = directions[0].grad_in.input.data;
   const bool shared = grad_input && grad_input == directions[1].grad_in.input.data;
   FrameSums sums(shared ? schedule.rows() : 0);
@@ -290,6 +296,7 @@ void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
   whole.launch([&](const Team<T>& team) {
     team.share_out([&](int d, Share share) { passes[d]->prepare(share, d == 0 || !shared); });
     for (auto chunk = chunks.rbegin(); chunk != chunks.rend(); ++chunk) {
+      check_interrupt();
       const cpu::Range steps = *chunk;
       team.run_steps(steps, /*backwards=*/true, stages,
                      [&](int d, int64_t step, int stage, cpu::Range ranks, Share slice) {
@@ -307,6 +314,17 @@ void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
     }
   });
   for (int d = 0; d < sizes.directions; ++d) passes[d]->write_state_gradients();
+}
+
+}  // namespace
+
+template <class T>
+void lstm_backward(const LstmSizes& sizes, const LstmSchedule& schedule,
+                   const std::array<LstmBackward<T>, 2>& directions) {
+  const std::span<const LstmBackward<T>> used(directions.data(), sizes.directions);
+  const bool amplifies = is_faint(sizes, schedule, used);
+  run_backward(sizes, schedule, directions, amplifies ? kGain<T> : 1);
+  if (amplifies) undo_gain(sizes, schedule, used);
 }
 
 template void lstm_backward(const LstmSizes&, const LstmSchedule&,

@@ -2,6 +2,8 @@
 // group of units, and a panel's product goes straight through the gates while it is in L1.
 #include <optional>
 
+#include "core/denormals.h"
+#include "core/interrupt.h"
 #include "ops/lstm/cpu/passes.h"
 #include "sequence/cpu/lstm_gates.h"
 
@@ -267,6 +269,7 @@ class ForwardPass {
 template <class T>
 void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
                   const std::array<LstmForward<T>, 2>& directions) {
+  const FlushDenormals flush;
   const Form form = forward_form<T>(sizes, schedule, directions[0].in.weight_ih);
   const Team<T> whole(sizes, schedule, form, /*is_forward=*/true);
   whole.note_plan(form);
@@ -286,6 +289,7 @@ void lstm_forward(const LstmSizes& sizes, const LstmSchedule& schedule,
       team.share_out([&](int d, Share share) { passes[d]->prepare(share); });
     }
     for (const cpu::Range steps : schedule.chunks(chunk_rows(team))) {
+      check_interrupt();
       const Projection projection = projection_of(schedule, team, steps);
       if (form == Form::kInPlace) {
         team.for_each_direction([&](int d) { passes[d]->gather_inputs(steps, kAll); });

@@ -47,13 +47,14 @@ void pair_row(const S* row, int64_t depth, float* pairs) {
   }
 }
 
-// As pack_panel, for a source with contiguous rows.
+// As pack_rows, for a source with contiguous rows.
 template <class T>
-void pack_paired_panel(MatrixView<const T> source, int64_t depth, int64_t columns, T* panel) {
-  for (int64_t k = 0; k < depth; k += 2, panel += kPanelWidth<T>) {
-    for (int64_t j = 0; j < std::min(columns, kPanelWidth<T>); j += kLanes<T>) {
+void pack_paired_rows(MatrixView<const T> source, int64_t depth, int64_t columns,
+                      MatrixView<T> target) {
+  for (int64_t k = 0; k < depth; k += 2) {
+    for (int64_t j = 0; j < columns; j += kLanes<T>) {
       const Vec<T> second = k + 1 < depth ? load_first(&source(k + 1, j), columns - j) : Vec<T>{};
-      store(panel + j, pair_lanes(load_first(&source(k, j), columns - j), second));
+      store(&target(k / 2, j), pair_lanes(load_first(&source(k, j), columns - j), second));
     }
   }
 }
@@ -81,7 +82,7 @@ void multiply_paired_tile(int64_t columns, int64_t depth, MatrixView<const T> a,
   });
 }
 
-// As multiply_panel, with `depth` in pairs.
+// As multiply_panel, with `depth` in pairs. On these CPUs a panel is one strip.
 template <class T>
 void multiply_paired_panel(int64_t rows, int64_t columns, int64_t depth, MatrixView<const T> a,
                            const T* panel, const T* next, ProductTarget<T> target) {

@@ -67,10 +67,11 @@ TORCHOPS_INLINE void copy_columns(const S* source, cpu::Range columns, Target* t
 }
 
 template <class T>
-TORCHOPS_INLINE void add_columns(const T* source, cpu::Range columns, T* target) {
+TORCHOPS_INLINE void add_columns(const T* source, cpu::Range columns, T* target, T factor = 1) {
   for (int64_t c = columns.begin; c < columns.end; c += kLanes<T>) {
     const int64_t left = columns.end - c;
-    store_first(target + c, load_first(target + c, left) + load_first(source + c, left), left);
+    store_first(target + c, load_first(target + c, left) + factor * load_first(source + c, left),
+                left);
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include "ops/lstm/cpu/dots.h"
 #include "ops/lstm/cpu/pairs.h"
+#include "ops/lstm/cpu/row_lanes.h"
 
 namespace torchops::TORCHOPS_TARGET {
 namespace {
@@ -34,11 +35,12 @@ const T* converted(Form form, const S* rows, int64_t count, int64_t depth, T* ro
 }
 
 template <class T>
-void pack_columns(Form form, MatrixView<const T> source, int64_t depth, int64_t columns, T* panel) {
+void pack_columns(Form form, MatrixView<const T> source, int64_t depth, int64_t columns,
+                  MatrixView<T> target) {
   if constexpr (kCanPair<T>) {
-    if (form == Form::kPaired) return pack_paired_panel(source, depth, columns, panel);
+    if (form == Form::kPaired) return pack_paired_rows(source, depth, columns, target);
   }
-  pack_panel(source, depth, columns, ceil_div(columns, kLanes<T>), panel);
+  pack_rows(source, depth, columns, target);
 }
 
 }  // namespace
@@ -91,7 +93,12 @@ void Weight<T>::pack(cpu::Range panels) {
 template <class T>
 void Weight<T>::pack_one(int64_t index, T* panel) const {
   if (!stored_.data) {
-    return pack_columns(form_, plain_.from(0, index * kWidth), depth_, columns_in(index), panel);
+    for (int64_t j = 0; j < columns_in(index); j += kStripWidth<T>) {
+      pack_columns(form_, plain_.from(0, index * kWidth + j), depth_,
+                   std::min(columns_in(index) - j, kStripWidth<T>),
+                   panel_from(panel, packed_depth_, j / kLanes<T>));
+    }
+    return;
   }
   const bool converts = form_ == Form::kPaired || stored_.storage != Storage::kWide;
   const cpu::Buffer<T> room(converts ? kLanes<T> * packed_depth_ : 0);
@@ -99,19 +106,26 @@ void Weight<T>::pack_one(int64_t index, T* panel) const {
     const int64_t count = std::min<int64_t>(kLanes<T>, rows_.left(index, vector));
     with_elements<T>(stored_, [&](const auto* elements) {
       const auto* first = elements + rows_.first(index, vector) * depth_;
-      pack_panel<T>({converted(form_, first, count, depth_, room.data()), 1, packed_depth_},
-                    packed_depth_, count, 1, panel + vector * kLanes<T>);
+      pack_rows<T>({converted(form_, first, count, depth_, room.data()), 1, packed_depth_},
+                   packed_depth_, count, panel_from(panel, packed_depth_, vector));
     });
   }
 }
 
 template <class T>
-MatrixView<const T> Weight<T>::left_operand(MatrixView<const T> a, int64_t rows, T* pairs) const {
+MatrixView<const T> Weight<T>::left_operand(MatrixView<const T> a, int64_t rows, T* room) const {
+  if (form_ == Form::kInPlace && suits_lanes<T>(rows)) pack_into_lanes(a, rows, depth_, room);
   if (form_ != Form::kPaired) return a;
   for (int64_t row = 0; row < rows; ++row) {
-    converted(form_, &a(row, 0), 1, depth_, pairs + row * packed_depth_);
+    converted(form_, &a(row, 0), 1, depth_, room + row * packed_depth_);
   }
-  return {pairs, packed_depth_};
+  return {room, packed_depth_};
+}
+
+template <class T>
+int64_t Weight<T>::room_for_left(int64_t rows) const {
+  if (form_ == Form::kInPlace) return suits_lanes<T>(rows) ? round_up(rows, kLanes<T>) * depth_ : 0;
+  return form_ == Form::kPaired ? rows * packed_depth_ : 0;
 }
 
 template <class T>
@@ -123,8 +137,8 @@ void Weight<T>::multiply_packed(int64_t rows, MatrixView<const T> left, int64_t 
 }
 
 template <class T>
-void Weight<T>::multiply_in_place(int64_t rows, MatrixView<const T> left, int64_t index,
-                                  ProductTarget<T> target) const {
+void Weight<T>::multiply_in_place(int64_t rows, MatrixView<const T> left, const T* lanes,
+                                  int64_t index, T* widened, ProductTarget<T> target) const {
   const int64_t columns = columns_in(index);
   alignas(kVectorBytes) T sums[kRowsPerProduct * kWidth];
   with_elements<T>(stored_, [&]<class S>(const S* elements) {
@@ -133,7 +147,14 @@ void Weight<T>::multiply_in_place(int64_t rows, MatrixView<const T> left, int64_
       own.counts[j] = std::min<int64_t>(kLanes<T>, rows_.left(index, j));
       own.weights[j] = elements + rows_.first(index, own.counts[j] > 0 ? j : 0) * depth_;
     }
-    dot_panel(rows, left, own, sums);
+    if (!suits_lanes<T>(rows)) return dot_panel(rows, left, own, sums);
+    DotPanel<T> wide{{}, own.counts, depth_, own.is_far};
+    for (int j = 0; j < kPanelVectors; ++j) {
+      T* room = widened ? widened + j * kLanes<T> * depth_ : nullptr;
+      wide.weights[j] =
+          converted(form_, own.weights[j], std::max<int64_t>(own.counts[j], 1), depth_, room);
+    }
+    lane_panel(rows, lanes, wide, sums);
   });
   for (int64_t row = 0; row < rows; ++row) {
     const auto [data, stride, addend, addend_stride] = target.from(row, 0);
@@ -157,13 +178,13 @@ void Weight<T>::multiply_transposed(MatrixView<const T> a, int64_t height,
   constexpr int64_t kStripRows = 3 * kLanes<T>;  // whole tiles
   if (products.empty()) return;
   const Weight& any = products[0].weight;
-  const cpu::Buffer<T> strip(any.packed_depth_ * kWidth);
+  const cpu::Buffer<T> strip(any.packed_depth_ * kStripRows);
   for (int64_t first = 0; first < height; first += kStripRows) {
     const int64_t rows = std::min(kStripRows, height - first);
-    pack_columns(any.form_, a.from(0, first), any.depth_, rows, strip.data());
+    pack_columns(any.form_, a.from(0, first), any.depth_, rows, {strip.data(), kStripRows});
     for (const auto& [weight, target] : products) {
       for (int64_t index = 0, count = weight.panel_count(); index < count; ++index) {
-        weight.multiply_packed(rows, {strip.data(), 1, kWidth}, index, weight.panel(index),
+        weight.multiply_packed(rows, {strip.data(), 1, kStripRows}, index, weight.panel(index),
                                weight.panel((index + 1) % count),
                                target.from(first, index * kWidth));
       }

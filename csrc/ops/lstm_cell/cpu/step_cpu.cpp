@@ -1,5 +1,6 @@
 // Both passes go through a row in blocks, and through a block in two loops: one chain through both
 // nonlinearities is too long for the CPU to overlap with the next vector's.
+#include "core/denormals.h"
 #include "cpu/threads.h"
 #include "ops/lstm_cell/lstm_cell.h"
 #include "sequence/cpu/lstm_gates.h"
@@ -13,6 +14,7 @@ constexpr int64_t kBlockUnits = 256, kUnitsPerThread = 8 << 10;
 template <class Body>
 void for_each_block(int64_t batch, int64_t hidden, Body body) {
   if (batch == 0 || hidden == 0) return;
+  const FlushDenormals flush;
   const int64_t per_row = ceil_div(hidden, kBlockUnits), blocks = batch * per_row;
   const int64_t threads = cpu::threads_for(batch * hidden, kUnitsPerThread);
   cpu::parallel_tasks(blocks, threads, [&](int64_t block) {

@@ -2,6 +2,7 @@
 // durations if that is finite.
 #include <cmath>
 
+#include "core/interrupt.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "cpu/uneven_tasks.h"
@@ -35,6 +36,7 @@ class FreeRuns {
     edge_[0] = 0;
     double total = 0;
     for (int64_t n = 0; n < tokens_; n += kStrip) {
+      check_interrupt_at(n + kStrip - 1);
       if (!run_strip(n, total)) return NAN;
     }
     if (!std::isfinite(total)) return total;
@@ -138,6 +140,7 @@ class BoundedRuns {
     std::fill_n(starts_.data(), size_, 0);
     totals()[0] = 0;
     for (int64_t n = 0; n < runs_.tokens; ++n) {
+      check_interrupt_at(n);
       if (!load_scores(n)) return NAN;
       extend_by_token(n);
       chosen = std::copy_n(starts() + runs_.first_start(n + 1), start_count(n + 1), chosen);

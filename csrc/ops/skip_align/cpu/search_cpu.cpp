@@ -5,6 +5,7 @@
 // choice.
 #include <cmath>
 
+#include "core/interrupt.h"
 #include "cpu/memory.h"
 #include "cpu/threads.h"
 #include "cpu/uneven_tasks.h"
@@ -139,6 +140,7 @@ class Search {
     double* last = row(0);
     add_scores(0, skips_.band(0), last, [](int64_t) { return Totals{}; });
     for (int64_t n = 0; n < skips_.tokens; ++n) {
+      check_interrupt_at(n);
       screen.add(problem_.row(b_, n), skips_.frames);
       if (n == 0) continue;
       double* next = row(n % segment_ ? 1 : n);
@@ -147,7 +149,10 @@ class Search {
     const double total = screen.passed() ? *last : NAN;
     if (!std::isfinite(total)) return total;
     chosen[skips_.tokens - 1] = skips_.frames - 1;
-    for (int64_t n = skips_.tokens - 1; n > 0;) n = trace_segment(n, chosen);
+    for (int64_t n = skips_.tokens - 1; n > 0;) {
+      if (skips_.tokens > 256) check_interrupt();
+      n = trace_segment(n, chosen);
+    }
     return total;
   }
 

@@ -1,0 +1,62 @@
+#include "core/interrupt.h"
+
+#include <thread>
+#include <utility>
+
+#include "core/denormals.h"
+
+namespace torchops {
+namespace {
+
+thread_local const Watch::Member* member = nullptr;
+
+void pause() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#endif
+}
+
+}  // namespace
+
+bool (*signal_handler_raised)() = nullptr;
+
+Watch::Member::Member(Watch* watch, bool is_caller)
+    : watch_(watch), is_caller_(is_caller), outer_(std::exchange(member, this)) {}
+
+Watch::Member::~Member() { member = outer_; }
+
+Watch* Watch::current() { return member ? member->watch_ : nullptr; }
+
+bool Watch::is_on_caller() { return member && member->is_caller_; }
+
+void Watch::look(Clock::time_point now) {
+  if (now < next_look_ || stopped_) return;
+  if (next_look_ != Clock::time_point{} && signal_handler_raised) {
+    const InFloatMode as_python_had_it(InFloatMode::outermost());
+    if (signal_handler_raised()) stop();
+  }
+  next_look_ = Clock::now() + kPeriod;
+}
+
+void Watch::wait_for_zero(const std::atomic<int64_t>& left) {
+  for (int spin = 0; spin < 1000 && left > 0; ++spin) pause();
+  if (left <= 0) return;
+  for (const auto start = Clock::now(); left > 0 && !stopped_;) {
+    const auto now = Clock::now();
+    look(now);
+    if (now - start < kPeriod) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
+}
+
+void check_interrupt() {
+  Watch* const watch = Watch::current();
+  if (!watch) return;
+  if (member->is_caller_) watch->look(Watch::Clock::now());
+  if (watch->stopped_.load(std::memory_order_relaxed)) throw Interrupted();
+}
+
+}  // namespace torchops
