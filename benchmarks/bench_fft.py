@@ -249,7 +249,7 @@ SUITES = [
         "A filter per channel, against a product", "frequencies, B, C", filtered, FILTERS, 1
     ),
     Comparison(
-        "Long convolution, against the rfft formula", "use, B, C, L", long_convolution, LONG, 1
+        "Long convolution, against the rfft formula", "use, B, C, L", long_convolution, LONG
     ),
     Comparison("fft_conv layers", LAYER_HEADER, convolution, LAYERS, 2),
     Comparison("Audio with pauses", "pauses, batch, channels, kernel", audio, AUDIO, 1),

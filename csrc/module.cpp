@@ -6,6 +6,7 @@
 
 #include "core/fresh_memory.h"
 #include "core/notes.h"
+#include "core/python/plain_call.h"
 #include "core/python/signals.h"
 #include "core/rehearsal.h"
 #include "cpu/isa.h"
@@ -37,6 +38,7 @@ PYBIND11_MODULE(_C, module) {
   module.def("set_poison", &set_poison, "Fills fresh outputs and scratch with NaN.");
   module.def("begin_rehearsal", &cpu::Rehearsal::begin, "See csrc/core/rehearsal.h.");
   module.def("end_rehearsal", &cpu::Rehearsal::end);
+  module.def("make_plain_call", &make_plain_call, "See csrc/core/python/plain_call.h.");
   watch_python_signals();
   bind_ngrams(module);
   bind_word_search(module);

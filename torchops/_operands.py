@@ -29,6 +29,8 @@ def as_operand(op: str, name: str, value: Operand, like: Tensor) -> Tensor:
     """A number or a tensor in the dtype of `like`, unless that would drop a fraction or an
     imaginary part. As in PyTorch, a CPU tensor with no axes may go with any device."""
     dtype = like.dtype
+    if type(value) is Tensor and value.dtype is dtype and like.is_cpu:
+        return value
     if isinstance(value, Tensor):
         if not like.is_cpu and value.is_cpu and value.dim() == 0:
             value = value.to(like.device, non_blocking=True)

@@ -1,5 +1,6 @@
 #include "core/interrupt.h"
 
+#include <algorithm>
 #include <thread>
 #include <utility>
 
@@ -38,17 +39,20 @@ void Watch::look(Clock::time_point now) {
   next_look_ = Clock::now() + kPeriod;
 }
 
+// As OpenMP does, it spins through a short wait. Then it naps, for a small share of the wait so
+// far.
 void Watch::wait_for_zero(const std::atomic<int64_t>& left) {
-  for (int spin = 0; spin < 1000 && left > 0; ++spin) pause();
-  if (left <= 0) return;
-  for (const auto start = Clock::now(); left > 0 && !stopped_;) {
+  constexpr std::chrono::microseconds kSpin{300};
+  const auto spin = [&] {
+    for (int round = 0; round < 200 && left > 0; ++round) pause();
+    return left > 0;
+  };
+  if (!spin()) return;
+  for (const auto start = Clock::now(); spin() && !stopped_;) {
     const auto now = Clock::now();
     look(now);
-    if (now - start < kPeriod) {
-      std::this_thread::yield();
-    } else {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
+    if (now - start < kSpin) continue;
+    std::this_thread::sleep_for(std::min<Clock::duration>((now - start) / 32, kPeriod / 32));
   }
 }
 

@@ -39,8 +39,8 @@ View View::broadcast_to(const Checks& check, const char* name, Sizes shape) cons
   return result;
 }
 
-View View::split_elements(int64_t parts) const {
-  View result = *this;
+View View::split_elements(int64_t parts) && {
+  View result = std::move(*this);
   if (parts == 1) return result;
   for (int64_t& stride : result.strides) stride *= parts;
   result.sizes.push_back(parts);

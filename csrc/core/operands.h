@@ -20,7 +20,7 @@ struct View {
   View broadcast_to(const Checks& check, const char* name, Sizes shape) const;
 
   // With `parts` scalars in place of each element, along a new last axis.
-  View split_elements(int64_t parts) const;
+  View split_elements(int64_t parts) &&;
 };
 
 void check_axis(const Checks& check, const char* name, int64_t axis, int64_t rank);

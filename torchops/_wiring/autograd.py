@@ -8,17 +8,23 @@ keeps every derivative, and Dynamo never has to trace the Function.
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from torchops._native import cuda_obstacle, ops, refuse_cuda
+from torchops._native import _C, cuda_obstacle, ops, refuse_cuda
+from torchops._wiring.errors import as_meant
 from torchops._wiring.function import NativeFunction, plain_apply
 from torchops._wiring.private import (
+    DUAL_LEVEL_NAME,
     TRANSFORMS_KEY,
     any_autocast_enabled,
+    any_function_mode,
     bare_apply,
+    bare_kernel,
+    below_autograd,
     dispatch_mode_count,
     forward_grad_enabled,
     has_storage,
@@ -30,7 +36,6 @@ from torchops._wiring.private import (
     is_tracing,
     keep_error_types,
     no_autocast,
-    quick_kernel,
     run_kernel,
     set_forward_grad_enabled,
     transforms_active,
@@ -48,12 +53,31 @@ KERNEL, RECORD, DISPATCH = "straight to the kernel", "through the Function", "as
 _pull_backs: list[None] = []
 
 
+class _Questions(NamedTuple):
+    """What csrc/core/python/plain_call.cpp asks. It takes only calls that `route_of` would send
+    straight to the kernel."""
+
+    tensor: type = Tensor
+    parameter: type = torch.nn.Parameter
+    obstacles: tuple[Any, ...] = transforms_active, any_autocast_enabled, any_function_mode
+    pull_backs: list[None] = _pull_backs
+    forward_mode: Any = forward_ad
+    level_name: str = DUAL_LEVEL_NAME
+    grad_enabled: Any = _grad_enabled
+    has_storage: Any = has_storage
+    requires_grad_name: str = "requires_grad"
+    below_autograd: Any = below_autograd
+
+
+_plain_call = _C.make_plain_call(_Questions())
+
+
 def wire(function: type[NativeFunction]) -> Callable[..., Any]:
     """Registers `function` with PyTorch, and returns the quickest way to call its op."""
     op = getattr(ops, function.op).default
     recorded_op = getattr(ops, function.saving_op).default if function.saving_op else op
     declared_jvp, tensor_count = function.jvp, function.tensor_count
-    record, run = bare_apply(function), quick_kernel(op, tensor_count)
+    record, kernel = bare_apply(function), bare_kernel(op)
 
     @functools.wraps(declared_jvp)
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
@@ -74,9 +98,17 @@ def wire(function: type[NativeFunction]) -> Callable[..., Any]:
         return run_kernel(op, args)
 
     def call(*args: Any) -> Any:
-        route = DISPATCH if _is_compiling() else route_of(args[:tensor_count])
-        if route is KERNEL:
-            return run(args)
+        if _is_compiling():
+            return dispatch(op, args)
+        try:
+            if (results := _plain_call(kernel, args, tensor_count)) is not None:
+                return results
+        except RuntimeError as error:
+            if meant := as_meant(op, error):
+                raise meant from None
+            raise
+        if (route := route_of(args[:tensor_count])) is KERNEL:
+            return run_kernel(op, args)
         return results_of_op(record(*args)) if route is RECORD else dispatch(op, args)
 
     _register(function, op, autograd_kernel, results_of_op)

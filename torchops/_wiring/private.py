@@ -21,13 +21,14 @@ _OLDEST_TORCH, _NEWEST_TORCH = "2.10", "2.16"
 
 try:
     # The dispatcher.
-    _below_autograd = torch._C._AutoDispatchBelowAutograd
+    below_autograd = torch._C._AutoDispatchBelowAutograd
     _call_boxed = torch._C._dispatch_call_boxed
     _has_torch_function = torch._C._has_torch_function
     _function_mode_count, _function_mode = (
         torch._C._len_torch_function_stack,
         torch._C._get_function_stack_at,
     )
+    any_function_mode = torch._C._is_torch_function_mode_enabled
     has_storage = torch._C._has_storage
     all_op_names = torch._C._dispatch_get_all_op_names
     scoped_library = torch.library._scoped_library
@@ -44,6 +45,7 @@ try:
     set_forward_grad_enabled = forward_ad._set_fwd_grad_enabled
     forward_grad_enabled = torch._C._is_fwd_grad_enabled
     DUAL_LEVEL = 0  # forward mode does not nest, so it has no other
+    DUAL_LEVEL_NAME = "_current_level"  # in forward_ad
     unpack_dual = torch._unpack_dual
     _top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
     _pop_hooks = torch._C._autograd._pop_saved_tensors_default_hooks
@@ -136,7 +138,7 @@ def run_kernel(op: Any, args: tuple[Any, ...]) -> Any:
     if any_autocast_enabled():
         with no_autocast():
             return run_kernel(op, args)
-    with _below_autograd():
+    with below_autograd():
         return run_bare_kernel(op, args)
 
 
@@ -151,28 +153,8 @@ def run_bare_kernel(op: Any, args: tuple[Any, ...]) -> Any:
         raise
 
 
-def quick_kernel(op: Any, tensor_count: int) -> Callable[[tuple[Any, ...]], Any]:
-    """`run_kernel` for one op, in a single frame."""
-    handle = op._handle
-
-    def run(args: tuple[Any, ...]) -> Any:
-        if any_autocast_enabled() or _has_torch_function(args[:tensor_count]):
-            return run_kernel(op, args)
-        guard = _below_autograd()  # which holds at once, so its `__enter__` is spared
-        try:
-            return _call_boxed(handle, *args)
-        except RuntimeError as error:
-            if meant := as_meant(op, error):
-                raise meant from None
-            raise
-        finally:
-            guard.__exit__(None, None, None)
-
-    return run
-
-
 def bare_kernel(op: Any) -> Callable[..., Any]:
-    """The quickest call of a raw op, for inside another op's kernel."""
+    """The quickest call of a raw op, for where autograd and autocast are out of the way."""
     return partial(_call_boxed, op._handle)
 
 

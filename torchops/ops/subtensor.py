@@ -283,14 +283,9 @@ def _sum_to(grad: Tensor, shape: torch.Size) -> Tensor:
 def _indexing(
     op: str, x: Tensor, indices: Discrete, dim: int, rounding: str
 ) -> tuple[Tensor, int, int]:
-    if (
-        type(dim) is int
-        and dim == 0
-        and rounding == "exact"
-        and type(x) is type(indices) is Tensor
-        and x.ndim
-    ):
-        return indices, 0, 0
+    is_usual = type(x) is type(indices) is Tensor and type(dim) is int and rounding == "exact"
+    if is_usual and 0 <= dim < x.ndim:  # kept quick
+        return indices, dim, 0  # type: ignore[return-value]
     check_tensor(op, "x", x)
     if rounding not in ROUNDINGS:
         raise ValueError(f"torchops.{op}: rounding must be one of {ROUNDINGS}, got {rounding!r}")
@@ -315,10 +310,10 @@ def advanced_subtensor(
             (half to even) round it.
         sparse_grad: gives `x` a sparse COO gradient. Needs ``dim=0``.
     """
-    indexing = _indexing("advanced_subtensor", x, indices, dim, rounding)
+    indices, dim, number = _indexing("advanced_subtensor", x, indices, dim, rounding)
     if sparse_grad and torch.compiler.is_dynamo_compiling():  # its graphs hold no sparse tensors
-        return _take_uncompiled(x, *indexing, False, True)
-    return _take(x, *indexing, False, sparse_grad)
+        return _take_uncompiled(x, indices, dim, number, False, True)
+    return _take(x, indices, dim, number, False, sparse_grad)
 
 
 def advanced_inc_subtensor(
@@ -335,9 +330,9 @@ def advanced_inc_subtensor(
     `values` broadcast against ``advanced_subtensor(x, indices, dim)``, which also describes the
     other arguments. With `inplace`, `x` itself is changed and returned.
     """
-    indexing = _indexing(AdvancedIncSubtensor.op, x, indices, dim, rounding)
+    indices, dim, number = _indexing(AdvancedIncSubtensor.op, x, indices, dim, rounding)
     values = as_operand(AdvancedIncSubtensor.op, "values", values, x)
-    return (_inc_inplace if inplace else _inc)(x, values, *indexing)
+    return (_inc_inplace if inplace else _inc)(x, values, indices, dim, number)
 
 
 def advanced_set_subtensor(
@@ -354,6 +349,6 @@ def advanced_set_subtensor(
     Of repeated indices the last wins, and only its values get a gradient. Arguments are as for
     `advanced_inc_subtensor`.
     """
-    indexing = _indexing(AdvancedSetSubtensor.op, x, indices, dim, rounding)
+    indices, dim, number = _indexing(AdvancedSetSubtensor.op, x, indices, dim, rounding)
     values = as_operand(AdvancedSetSubtensor.op, "values", values, x)
-    return (_set_inplace if inplace else _set)(x, values, *indexing)
+    return (_set_inplace if inplace else _set)(x, values, indices, dim, number)

@@ -22,9 +22,11 @@ void probe_product(const ProbedProduct<T>& p) {
   const MatrixView<const T> b{p.b, p.b_strides[0], p.b_strides[1]};
   // As in the LSTM, a block of panels stays in L2 while a few rows at a time pass by it.
   constexpr int64_t kWidth = kPanelWidth<T>, kBlockColumns = 512 / sizeof(T), kBlockRows = 48;
-  cpu::parallel_for(ceil_div(p.columns, kBlockColumns), 1, [&](int64_t begin, int64_t end) {
+  const int64_t threads = cpu::thread_count();
+  cpu::TaskQueue blocks(ceil_div(p.columns, kBlockColumns));
+  cpu::parallel_tasks(threads, threads, [&](int64_t) {
     const cpu::Buffer<T> panels(p.depth * kBlockColumns);
-    for (int64_t block = begin; block < end; ++block) {
+    for (int64_t block; blocks.pop(block);) {
       const int64_t first = block * kBlockColumns,
                     width = std::min(kBlockColumns, p.columns - first);
       for (int64_t j = 0; j < width; j += kWidth) {
@@ -34,7 +36,8 @@ void probe_product(const ProbedProduct<T>& p) {
       for (int64_t i = 0; i < p.rows; i += kBlockRows) {
         for (int64_t j = 0; j < width; j += kWidth) {
           multiply_panel<T>(std::min(kBlockRows, p.rows - i), std::min(kWidth, width - j), p.depth,
-                            a.from(i, 0), panels.data() + j * p.depth, nullptr,
+                            a.from(i, 0), panels.data() + j * p.depth,
+                            panels.data() + (j + kWidth < width ? j + kWidth : 0) * p.depth,
                             {p.product + i * p.columns + first + j, p.columns});
         }
       }

@@ -85,8 +85,8 @@ class BeamFrontEnd {
     Backend backend({kBeam, start_idxs, batch_lens, rows, whole, /*wrap=*/false}, "beam", beam);
     dispatch_float(kBeam, "beam", real_dtype(dtype), [&]<class S>() {
       if (beam.numel() == 0) return;
-      backend.template pad_sum<S>(result, pad, {beam.const_data_ptr(), whole.split_elements(parts)},
-                                  right);
+      backend.template pad_sum<S>(
+          result, pad, {beam.const_data_ptr(), View(whole).split_elements(parts)}, right);
     });
     return result;
   }

@@ -60,8 +60,7 @@ class Weight {
                 Target target_of, Done done) const {
     const int64_t height = (packs_late_ ? 6 : 1) * kRowsPerProduct, way = turn % 2 ? -1 : 1;
     const cpu::Buffer<T> room(room_for_left(std::min(rows, height)));
-    const bool widens = room.data() && form_ == Form::kInPlace && stored_.storage != Storage::kWide;
-    const cpu::Buffer<T> late(packs_late_ || widens ? packed_depth_ * kWidth : 0);
+    const cpu::Buffer<T> late(packs_late_ ? packed_depth_ * kWidth : 0);
     for (int64_t first = 0; first < rows; first += height) {
       const int64_t count = std::min(height, rows - first);
       const MatrixView<const T> left = left_operand(a.from(first, 0), count, room.data());
@@ -69,7 +68,7 @@ class Weight {
       for (int64_t remaining = panels.size(); remaining > 0; --remaining, index += way) {
         const ProductTarget<T> target = target_of(index).from(first, 0);
         if (form_ == Form::kInPlace) {
-          multiply_in_place(count, left, room.data(), index, late.data(), target);
+          multiply_in_place(count, left, room.data(), index, target);
         } else if (packs_late_) {
           pack_one(index, late.data());
           multiply_packed(count, left, index, late.data(), nullptr, target);
@@ -99,6 +98,7 @@ class Weight {
   T* panel(int64_t index) const { return packed_ + index * packed_depth_ * kWidth; }
   // Pairs the rows in `room`, or packs them there if they go into lanes.
   MatrixView<const T> left_operand(MatrixView<const T> a, int64_t rows, T* room) const;
+  bool goes_into_lanes(int64_t rows) const;
   int64_t room_for_left(int64_t rows) const;
   int64_t columns_in(int64_t index) const { return std::min(kWidth, columns_ - index * kWidth); }
   bool keeps_panels() const { return form_ != Form::kInPlace && !packs_late_; }
@@ -106,7 +106,7 @@ class Weight {
   void multiply_packed(int64_t rows, MatrixView<const T> left, int64_t index, const T* panel,
                        const T* next, ProductTarget<T> target) const;
   void multiply_in_place(int64_t rows, MatrixView<const T> left, const T* lanes, int64_t index,
-                         T* widened, ProductTarget<T> target) const;
+                         ProductTarget<T> target) const;
 
   Form form_;
   bool packs_late_ = false;

@@ -114,7 +114,7 @@ void Weight<T>::pack_one(int64_t index, T* panel) const {
 
 template <class T>
 MatrixView<const T> Weight<T>::left_operand(MatrixView<const T> a, int64_t rows, T* room) const {
-  if (form_ == Form::kInPlace && suits_lanes<T>(rows)) pack_into_lanes(a, rows, depth_, room);
+  if (goes_into_lanes(rows)) pack_into_lanes(a, rows, depth_, room);
   if (form_ != Form::kPaired) return a;
   for (int64_t row = 0; row < rows; ++row) {
     converted(form_, &a(row, 0), 1, depth_, room + row * packed_depth_);
@@ -123,8 +123,13 @@ MatrixView<const T> Weight<T>::left_operand(MatrixView<const T> a, int64_t rows,
 }
 
 template <class T>
+bool Weight<T>::goes_into_lanes(int64_t rows) const {
+  return form_ == Form::kInPlace && stored_.storage == Storage::kWide && suits_lanes(rows);
+}
+
+template <class T>
 int64_t Weight<T>::room_for_left(int64_t rows) const {
-  if (form_ == Form::kInPlace) return suits_lanes<T>(rows) ? round_up(rows, kLanes<T>) * depth_ : 0;
+  if (goes_into_lanes(rows)) return size_in_lanes<T>(rows, depth_);
   return form_ == Form::kPaired ? rows * packed_depth_ : 0;
 }
 
@@ -138,7 +143,7 @@ void Weight<T>::multiply_packed(int64_t rows, MatrixView<const T> left, int64_t 
 
 template <class T>
 void Weight<T>::multiply_in_place(int64_t rows, MatrixView<const T> left, const T* lanes,
-                                  int64_t index, T* widened, ProductTarget<T> target) const {
+                                  int64_t index, ProductTarget<T> target) const {
   const int64_t columns = columns_in(index);
   alignas(kVectorBytes) T sums[kRowsPerProduct * kWidth];
   with_elements<T>(stored_, [&]<class S>(const S* elements) {
@@ -147,14 +152,10 @@ void Weight<T>::multiply_in_place(int64_t rows, MatrixView<const T> left, const 
       own.counts[j] = std::min<int64_t>(kLanes<T>, rows_.left(index, j));
       own.weights[j] = elements + rows_.first(index, own.counts[j] > 0 ? j : 0) * depth_;
     }
-    if (!suits_lanes<T>(rows)) return dot_panel(rows, left, own, sums);
-    DotPanel<T> wide{{}, own.counts, depth_, own.is_far};
-    for (int j = 0; j < kPanelVectors; ++j) {
-      T* room = widened ? widened + j * kLanes<T> * depth_ : nullptr;
-      wide.weights[j] =
-          converted(form_, own.weights[j], std::max<int64_t>(own.counts[j], 1), depth_, room);
+    if constexpr (std::is_same_v<S, T>) {
+      if (goes_into_lanes(rows)) return lane_panel(rows, lanes, own, sums);
     }
-    lane_panel(rows, lanes, wide, sums);
+    dot_panel(rows, left, own, sums);
   });
   for (int64_t row = 0; row < rows; ++row) {
     const auto [data, stride, addend, addend_stride] = target.from(row, 0);
