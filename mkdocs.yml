@@ -17,36 +17,45 @@ validation:
 nav:
   - Overview: index.md
   - install.md
-  - Guides:
-      - guides/speed_up.md
-      - guides/recogniser.md
-      - guides/own_op.md
-  - Ops:
-      - ctc.md
-      - align.md
-      - decode.md
-      - lstm.md
-      - conv3d.md
-      - volume_layers.md
-      - fft.md
+  - Call the six core ops:
+      - functions.md
       - beam.md
       - subtensor.md
+      - lstm.md
+      - ctc.md
+      - fft.md
+      - conv3d.md
+  - Speed up a command or a model:
+      - guides/scans.md
+      - run.md
+      - guides/speed_up.md
+      - accelerate.md
+      - fusion.md
+      - guides/not_faster.md
+  - Recognise speech or handwriting:
+      - guides/recogniser.md
+      - decode.md
+      - align.md
+  - Call other ops:
+      - volume_layers.md
       - skip_align.md
       - histogram.md
       - lif.md
       - fractional_pool.md
       - limb_darkening.md
-  - Topics:
-      - run.md
-      - accelerate.md
-      - fusion.md
-      - explain.md
-      - guarantees.md
-      - cuda.md
+  - Write an op:
+      - guides/own_op.md
       - tools.md
-      - functions.md
-      - migration.md
-  - API reference:
+  - migration.md
+  - Reference:
+      - guarantees.md
+      - reference/routing.md
+      - explain.md
+      - reference/apply.md
+      - reference/decoder.md
+      - reference/native_op.md
+      - reference/kernels.md
+      - cuda.md
       - api/torchops.md
       - api/torchops.nn.md
       - api/torchops.text.md

@@ -52,8 +52,10 @@ def require() -> None:
         lines += [
             "Install the wheel, which needs no compiler:",
             f"    pip install torchops-VERSION-{python}-{python}-{system}.whl",
-            "Each release comes with it, and `make wheels` builds it on Linux.",
+            "`make wheels` builds it on Linux.",
         ]
     if sys.platform != "win32":
-        lines.append("A source build needs GCC 11 or Clang 14, or later, and Python's headers.")
+        lines.append(
+            "A source build needs a compiler such as GCC 12 or Clang 14, and Python's headers."
+        )
     sys.exit("\n".join(lines))

@@ -1,4 +1,4 @@
-"""What users keep from a release: state dicts, pickles and exported programs.
+"""What users keep from a release: state dicts, pickles, exported programs and examples.
 
 Each folder of data/released was made by its version, by running this script with that version
 first on the path. The files stand for those that users hold, so they are never recorded again.
@@ -6,7 +6,9 @@ first on the path. The files stand for those that users hold, so they are never 
 
 import gzip
 import io
+import json
 import os
+import re
 from pathlib import Path
 
 import torch
@@ -16,6 +18,12 @@ import torchops
 from sample import leaves
 
 FOLDER = Path(__file__).parent / "data" / "released"
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 def layers():
@@ -174,3 +182,5 @@ def _record():
 if __name__ == "__main__":
     _record()
     _record_decoders()
+    shown = {page.relative_to(ROOT).as_posix(): examples(page) for page in PAGES}
+    _write("examples.json", shown, lambda value, file: file.write(json.dumps(value).encode()))

@@ -130,7 +130,7 @@ def test_random_geometry_on_the_native_route(sample):
     """Layers this small would go to PyTorch."""
     with (
         mock.patch("torchops.ops.fft_conv.functions.suits_native", return_value=True),
-        mock.patch("torchops.ops.fft_conv.plan", return_value=None),
+        mock.patch("torchops.ops.fft_conv.functions.plan", return_value=None),
         mock.patch.dict("torchops.ops.fft_conv._routes", clear=True),
     ):
         assert route(torchops.fft_conv, **sample) == "native"

@@ -1,27 +1,34 @@
 """The README and the pages under docs/ stay true: their examples run and their links resolve."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+import released
+from released import PAGES, examples
+
 OPTIONAL_PACKAGES = {"recogniser.md": ["sklearn"], "speed_up.md": ["onnxruntime", "onnxscript"]}
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def programs():
+    """Each page's examples, today's and those that a release showed and that have changed since."""
+    found = {tuple(examples(page)): page.name for page in PAGES}
+    for version in sorted(path.parent.name for path in released.FOLDER.glob("*/examples.json.gz")):
+        for name, sources in json.load(released.read(version, "examples.json")).items():
+            found.setdefault(tuple(sources), f"{version}/{name}")
+    return [pytest.param(name, sources, id=name) for sources, name in found.items() if sources]
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
-    for package in OPTIONAL_PACKAGES.get(page.name, []):
+@pytest.mark.parametrize(("name", "sources"), programs())
+def test_examples_run(name, sources, tmp_path, monkeypatch):
+    for package in OPTIONAL_PACKAGES.get(Path(name).name, []):
         pytest.importorskip(package)
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": page.stem}
-    for number, source in enumerate(examples(page), 1):
-        exec(compile(source, f"{page.name}, example {number}", "exec"), namespace)
+    namespace = {"__name__": Path(name).stem}
+    for number, source in enumerate(sources, 1):
+        exec(compile(source, f"{name}, example {number}", "exec"), namespace)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -20,7 +20,12 @@ from torchops._wiring.private import (
     unpack_dual,
 )
 
-plain_apply = torch.autograd.Function.apply.__func__  # type: ignore[attr-defined]
+
+def plain_apply(function: Any, *args: Any) -> Any:
+    """PyTorch's own `apply`, past that of `function`."""
+    return super(NativeFunction, function).apply(*args)
+
+
 _uncompiled_apply = disable_dynamo(plain_apply)
 
 

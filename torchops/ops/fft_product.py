@@ -198,7 +198,13 @@ def _of_spectra(
         )
     *flags, frequencies = options
     frequencies = None if frequencies is None else [input.shape[1], *frequencies]
-    return product(input.unsqueeze(1), weight[None, None], *flags, frequencies).squeeze(1)
+    # By `view`, since the ONNX exporter has no `unsqueeze` for complex tensors.
+    rows, filters = (
+        input.view(input.shape[0], 1, *input.shape[1:]),
+        weight.view(1, 1, *weight.shape),
+    )
+    result = product(rows, filters, *flags, frequencies)
+    return result.view(result.shape[0], *result.shape[2:])
 
 
 def fft_product(a: Tensor, b: Tensor) -> Tensor:

@@ -12,10 +12,11 @@ inline constexpr int kRowsPerVector = kVectorBytes / 16;
 template <class T>
 inline constexpr int kChunk = 16 / sizeof(T);
 
-// All rows take one way, so that equal sequences of a batch get equal bits.
-constexpr bool suits_lanes(int64_t rows) {
-  return kRowsPerVector > 1 && rows > kDotTileRows &&
-         4 * rows >= 3 * round_up(rows, kRowsPerVector);
+// The sums must be long enough to repay the packing. All rows take one way, so that equal sequences
+// of a batch get equal bits.
+constexpr bool suits_lanes(int64_t rows, int64_t depth) {
+  const bool fills_vectors = 4 * rows >= 3 * round_up(rows, kRowsPerVector);
+  return kRowsPerVector > 1 && rows > kDotTileRows && fills_vectors && depth >= 64;
 }
 
 template <class T>

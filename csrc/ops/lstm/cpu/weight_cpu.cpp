@@ -124,7 +124,7 @@ MatrixView<const T> Weight<T>::left_operand(MatrixView<const T> a, int64_t rows,
 
 template <class T>
 bool Weight<T>::goes_into_lanes(int64_t rows) const {
-  return form_ == Form::kInPlace && stored_.storage == Storage::kWide && suits_lanes(rows);
+  return form_ == Form::kInPlace && stored_.storage == Storage::kWide && suits_lanes(rows, depth_);
 }
 
 template <class T>
