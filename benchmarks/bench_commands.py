@@ -19,6 +19,11 @@ from benchmarks.real_tools import Command
 from benchmarks.table import RATIO, WORDS, Table
 
 MOST_DIFFERING_LABELS = 1e-4
+# A child's peak starts at its parent's, so a small process stands between.
+METER = """import pathlib, resource, subprocess, sys
+status = subprocess.call(sys.argv[2:])
+pathlib.Path(sys.argv[1]).write_text(str(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss))
+sys.exit(status)"""
 
 
 class Row(NamedTuple):
@@ -40,17 +45,16 @@ def run(command: Command, *prefix: str) -> Outcome:
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile() as log:
         arguments = [str(each).replace("{out}", out) for each in (*prefix, *command.arguments)]
         own = {name: value.replace("{out}", out) for name, value in command.environment.items()}
-        home, start = Path(torchops.__file__).parents[1], time.perf_counter()
-        process = subprocess.Popen(
-            arguments, env=os.environ | own, cwd=home, stdout=log, stderr=log
-        )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        peak, home = Path(out) / "peak", Path(torchops.__file__).parents[1]
+        metered = [sys.executable, "-S", "-c", METER, str(peak), *arguments]
+        start = time.perf_counter()
+        process = subprocess.run(metered, env=os.environ | own, cwd=home, stdout=log, stderr=log)
         seconds = time.perf_counter() - start
         if process.returncode:
             log.seek(0)
             raise RuntimeError(log.read().decode()[-2000:])
         image: Any = command.labels and nibabel.load(Path(out) / command.labels)
-        return Outcome(seconds, usage.ru_maxrss / 1e3, np.asarray(image and image.dataobj))
+        return Outcome(seconds, int(peak.read_text()) / 1e3, np.asarray(image and image.dataobj))
 
 
 @dataclass
