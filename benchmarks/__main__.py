@@ -28,7 +28,7 @@ def main() -> int:
     parser.add_argument("--seconds", type=float, default=3, help="least time to spend on a row")
     parser.add_argument("--brief", action="store_true", help="try just one row of an op")
     parser.add_argument("--huge-pages", action="store_true", help="give PyTorch huge pages too")
-    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--avx2", action="store_true", help="hold PyTorch and ours to AVX2")
     parser.add_argument("--any-speed", action="store_true", help="fail only on a wrong result")
     parser.add_argument("--write", action="store_true", help="update the data, and the pages")
     options = parser.parse_args()

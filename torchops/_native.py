@@ -7,7 +7,7 @@ from typing import NoReturn, TypedDict
 
 import torch
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 _REBUILD = "pip install --force-reinstall --no-deps --no-build-isolation ."
 
 if torch.__version__ < "2.10.0.dev":  # compared as versions, not as strings

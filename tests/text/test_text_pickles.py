@@ -1,4 +1,4 @@
-"""Decoders that 0.2.0 pickled still open, and give what they gave then. See released.py."""
+"""Decoders that releases pickled still open, and give what they gave then. See released/."""
 
 import pickle
 
@@ -7,11 +7,18 @@ import torch
 
 import released
 
+STORED = [
+    (newest.FIRST, name)
+    for newest in released.PARTS
+    for part in released.parts_of(newest.FIRST)
+    for name in part.decoders()
+]
 
-@pytest.mark.parametrize("name", ["letters", "lexicon", "pieces", "ideographs"])
-def test_a_decoder_of_0_2(name, monkeypatch):
+
+@pytest.mark.parametrize(("version", "name"), STORED)
+def test_a_pickled_decoder(version, name, monkeypatch):
     monkeypatch.chdir(released.FOLDER.parent)
-    stored = torch.load(released.read("0.2.0", "decoders.pt"), weights_only=False)
+    stored = torch.load(released.read(version, "decoders.pt"), weights_only=False)
     decoder, scores, expected = stored[name]
     for own in decoder, pickle.loads(pickle.dumps(decoder)):
         found = own(scores)

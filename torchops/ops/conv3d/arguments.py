@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 import torch
 from torch import Tensor
 
-from torchops._arguments import PerAxis, as_int, by_name, per_axis
+from torchops._arguments import PerAxis, as_int, by_name, check_either, per_axis
 from torchops._operands import is_channels_last
 
 Algorithm = Literal["auto", "direct", "depthwise", "winograd"]
@@ -88,3 +88,11 @@ def result_is_last(layout: torch.memory_format | None, data: Tensor, weight: Ten
             f"got {layout}"
         )
     return layout == torch.channels_last_3d
+
+
+def applied_format(
+    op: str, last: bool | None, layout: torch.memory_format | None, data: Tensor, weight: Tensor
+) -> bool:
+    """The same for `apply`, which may also be told outright."""
+    check_either(op, memory_format=layout, channels_last=last)
+    return result_is_last(layout, data, weight) if last is None else last

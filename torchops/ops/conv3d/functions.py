@@ -14,14 +14,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchops._arguments import PerAxis, check_either, check_optional, check_tensor
+from torchops._arguments import PerAxis, check_optional, check_tensor
 from torchops._native import ops
 from torchops._operands import batch_merged, is_channels_last, is_to_be_last
 from torchops._wiring.autocast import to_16_bits
 from torchops._wiring.autograd import wire
 from torchops._wiring.function import NativeFunction, primals
 from torchops._wiring.private import check_value, run_kernel
-from torchops.ops.conv3d.arguments import Algorithm, Padding, applied_layer, as_size, result_is_last
+from torchops.ops.conv3d.arguments import Algorithm, Padding, applied_format, applied_layer, as_size
 
 _POINTWISE = [1, 1, 1], [0, 0, 0], [1, 1, 1], 1, 1
 
@@ -118,10 +118,8 @@ class Conv3d(NativeFunction):
         check_tensor(cls.op, "weight", weight)
         check_optional(cls.op, bias=bias)
         layer = applied_layer(cls.op, weight.shape, stride, padding, dilation, groups, algorithm)
-        check_either(cls.op, memory_format=memory_format, channels_last=channels_last)
-        if channels_last is None:
-            channels_last = result_is_last(memory_format, input, weight)
-        return cls.run(input, weight, bias, *layer, channels_last)
+        last = applied_format(cls.op, channels_last, memory_format, input, weight)
+        return cls.run(input, weight, bias, *layer, last)
 
     @staticmethod
     def forward(
@@ -219,10 +217,8 @@ class Conv3dInput(NativeFunction):
         check_optional(cls.op, bias=bias)
         size = as_size(cls.op, "input_size", input_size)
         layer = applied_layer(cls.op, weight.shape, stride, padding, dilation, groups, algorithm)
-        check_either(cls.op, memory_format=memory_format, channels_last=channels_last)
-        if channels_last is None:
-            channels_last = result_is_last(memory_format, grad_output, weight)
-        return cls.run(grad_output, weight, bias, size, *layer, channels_last)
+        last = applied_format(cls.op, channels_last, memory_format, grad_output, weight)
+        return cls.run(grad_output, weight, bias, size, *layer, last)
 
     @staticmethod
     def forward(
