@@ -13,6 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import torchops
 from adoption.models import native_ops
 from sample import assert_close, leaves
+from torchops import functions
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::torch.jit.TracerWarning",
@@ -261,10 +262,25 @@ class Rare(nn.Module):
         )
 
 
-def test_lowering_the_rarer_calls():
-    model, inputs = Rare(), (torch.randn(4, 2, 2), torch.tensor([4, 1]), torch.randn(1, 2, 2, 2, 4))
+class Applied(nn.Module):
+    """The Functions whose ops also return a workspace."""
+
+    def forward(self, x, lengths, volume):
+        gates, weight, edges = x.repeat(1, 1, 2), x[:, 0, :1], [[0, 1]]
+        return (
+            functions.BLSTM.apply(gates, -gates, weight, weight, lengths=lengths),
+            functions.LSTM.apply(gates, weight_hh=weight, lengths=lengths)[:3],
+            functions.CTCLoss.apply(x, [[1], [1]], lengths)[0],
+            functions.FFTConv.apply(volume, volume[..., :2], padding="causal")[0],
+            functions.FractionalMaxPool2d.apply(volume[0, :1], edges, edges)[0],
+        )
+
+
+@pytest.mark.parametrize("kind", [Rare, Applied])
+def test_lowering_the_rarer_calls(kind):
+    model, inputs = kind(), (torch.randn(4, 2, 2), torch.tensor([4, 1]), torch.randn(1, 2, 2, 2, 4))
     lowered = torch.export.export(model, inputs).run_decompositions(torchops.decompositions())
-    assert not native_ops(lowered.module(), *inputs)
+    assert "torchops" not in lowered.graph_module.code
     assert_close(lowered.module()(*inputs), model(*inputs))
 
 

@@ -1,6 +1,7 @@
 """Our raw ops in plain ATen, for exported programs that are to run without torchops."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ from torchops.ops.beam import WRAP_MODES
 from torchops.ops.ctc import CTCLoss
 from torchops.ops.fft_conv.functions import direct, evenly_padded
 from torchops.ops.lstm.call import LayerCall
-from torchops.ops.lstm.first_schema import upgraded
+from torchops.ops.lstm.first_schema import LSTM, upgraded
 from torchops.reference import beam, lstm, lstm_cell
 from torchops.routing import stock
 
@@ -33,10 +34,17 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         ops.lstm_layer: _lstm,
         ops.multi_batch_beam: _beam,
     }
-    for kind in NativeFunction.__subclasses__():
+    for kind in (*NativeFunction.__subclasses__(), LSTM):
         if kind.lowering:
             table[getattr(ops, kind.op)] = kind.lowering
+        if kind.saving_op and (lower := table.get(getattr(ops, kind.op))):  # as `apply` leaves it
+            table[getattr(ops, kind.saving_op)] = partial(_with_empty_workspace, lower)
     return {packet.default: function for packet, function in table.items()}
+
+
+def _with_empty_workspace(lower: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
+    results = lower(*args)
+    return *((results,) if isinstance(results, Tensor) else results), torch.empty(0)
 
 
 def _in_format(result: Tensor, channels_last: bool) -> Tensor:
