@@ -110,8 +110,8 @@ test-huge: build
 
 # Builds and tests a copy of the tree, so the normal build stays as it is. Needs GCC on Linux.
 # It leaves out the handwriting example and the verdict, which would take longer than all the rest.
-SANITIZED_TREE := LICENSE README.md benchmarks building csrc docs examples pyproject.toml setup.py tests torchops \
-	torchops_launch
+SANITIZED_TREE := CHANGELOG.md LICENSE README.md benchmarks building csrc docs examples pyproject.toml setup.py \
+	tests torchops torchops_launch
 sanitize: export CXX := $(CURDIR)/tests/sanitizers/g++
 sanitize: $(READY)
 	mkdir -p build/sanitize && cd build/sanitize && rm -rf $(SANITIZED_TREE)

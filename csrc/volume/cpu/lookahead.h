@@ -2,6 +2,7 @@
 // the next is prefetched, a few cache lines after each tile.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "volume/cpu/stage.h"
@@ -14,7 +15,7 @@ class Lookahead {
   void restart(double work) {
     runs_.clear();
     next_ = 0;
-    work_ = work;
+    work_ = std::max(work, 1.0);  // a box of zeros has none
     rate_ = credit_ = 0;
   }
 
