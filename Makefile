@@ -9,6 +9,8 @@ BIN := $(abspath $(VENV))/bin
 READY := $(if $(filter .venv,$(VENV)),.venv/ready)
 NATIVE_SOURCES = $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 export PATH := $(BIN):$(PATH)
+# Or each of the processes that tests and benchmarks start would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build demo test test-huge sanitize lint format docs bench figures bench-peers \
 	bench-networks bench-commands bench-text gpu-verdict clean check-cuda check-installs check-torch-versions \
@@ -28,7 +30,7 @@ export PATH := $(BIN):$(PATH)
 # The last ones go in without their dependencies, which include an old NumPy and torchvision.
 .venv-peers/ready: requirements-peers.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-compile -r $<
+	.venv-peers/bin/pip install --quiet --disable-pip-version-check -r $<
 	.venv-peers/bin/pip install --quiet --disable-pip-version-check --no-deps \
 		exoplanet-core pyctcdecode snntorch torchaudio==2.11.0 \
 		acvl-utils batchgeneratorsv2 deepbet dynamic-network-architectures nipreps-synthstrip nnunetv2 timm
