@@ -34,7 +34,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         ops.lstm_layer: _lstm,
         ops.multi_batch_beam: _beam,
     }
-    for kind in (*NativeFunction.__subclasses__(), LSTM):
+    kinds: list[type[NativeFunction]] = [*NativeFunction.__subclasses__(), LSTM]
+    for kind in kinds:
         if kind.lowering:
             table[getattr(ops, kind.op)] = kind.lowering
         if kind.saving_op and (lower := table.get(getattr(ops, kind.op))):  # as `apply` leaves it
