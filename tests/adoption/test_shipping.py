@@ -281,6 +281,7 @@ def test_lowering_the_rarer_calls(kind):
     model, inputs = kind(), (torch.randn(4, 2, 2), torch.tensor([4, 1]), torch.randn(1, 2, 2, 2, 4))
     lowered = torch.export.export(model, inputs).run_decompositions(torchops.decompositions())
     assert "torchops" not in lowered.graph_module.code
+    assert not native_ops(lowered.module(), *inputs)
     assert_close(lowered.module()(*inputs), model(*inputs))
 
 

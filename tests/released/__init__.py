@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 
 import torch
+from torch.torch_version import TorchVersion
 
 from released import since_0_1, since_0_2, since_0_3
 from sample import leaves
@@ -22,7 +23,7 @@ PARTS = since_0_1, since_0_2, since_0_3
 
 
 def parts_of(version):
-    return PARTS[: [part.FIRST for part in PARTS].index(version) + 1]
+    return [part for part in PARTS if TorchVersion(part.FIRST) <= version]
 
 
 def examples(page):

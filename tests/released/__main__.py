@@ -68,7 +68,8 @@ def record_native_op():
 
 
 HOME.mkdir(exist_ok=True)
-(HOME / "schemas.txt").write_text("\n".join(schemas()) + "\n")
+if not (listing := HOME / "schemas.txt").exists():
+    listing.write_text("\n".join(schemas()) + "\n")
 for part in (parts := parts_of(torchops.__version__)):
     record_models(part)
 record_decoders(parts)
