@@ -15,6 +15,10 @@ from torchops._wiring.private import (
 Tensors = tuple[Tensor, ...]
 
 
+def as_tuple(results: Any) -> Tensors:
+    return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
 @contextmanager
 def _as_defined() -> Iterator[None]:
     """For running a definition in a kernel's place: autocast would round it, and ``func.vjp``
@@ -29,7 +33,7 @@ def _vjp(
     def of_wanted(*values: Tensor) -> Tensors:
         given = dict(zip(wanted, values, strict=True))
         results = function(*(given.get(index, arg) for index, arg in enumerate(args)))
-        return (results,) if isinstance(results, Tensor) else tuple(results)
+        return as_tuple(results)
 
     # A view sheds the wrapper of a transform that has ended, which func.vjp would trip over.
     operands = (args[index].view_as(args[index]) for index in wanted)
@@ -59,9 +63,7 @@ def push_forward(
     with _as_defined():
         if not tangents:
             results = function(*args)
-            return tuple(
-                map(torch.zeros_like, [results] if isinstance(results, Tensor) else results)
-            )
+            return tuple(map(torch.zeros_like, as_tuple(results)))
         outputs, pull = _vjp(function, args, list(tangents))
         push = torch.func.vjp(pull, tuple(map(torch.zeros_like, outputs)))[1]
         return push(tuple(tangents.values()))[0]

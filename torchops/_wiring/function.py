@@ -9,7 +9,7 @@ from torch.autograd.function import FunctionMeta
 
 from torchops._native import ops
 from torchops._wiring.autocast import sparing_parts, unchanged
-from torchops._wiring.definitions import pull_back, push_forward
+from torchops._wiring.definitions import as_tuple, pull_back, push_forward
 from torchops._wiring.private import (
     DUAL_LEVEL,
     bare_apply,
@@ -131,7 +131,7 @@ class NonDifferentiableFunction(NativeFunction):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        results = (output,) if isinstance(output, Tensor) else output
+        results = as_tuple(output)
         ctx.mark_non_differentiable(*results)
         ctx.no_tangents = (None,) * len(results)
 

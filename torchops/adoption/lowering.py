@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torchops._native import ops
+from torchops._wiring.definitions import as_tuple
 from torchops._wiring.function import NativeFunction
 from torchops.ops.beam import WRAP_MODES
 from torchops.ops.ctc import CTCLoss
@@ -44,8 +45,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 
 def _with_empty_workspace(lower: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
-    results = lower(*args)
-    return *((results,) if isinstance(results, Tensor) else results), torch.empty(0)
+    return *as_tuple(lower(*args)), torch.empty(0)
 
 
 def _in_format(result: Tensor, channels_last: bool) -> Tensor:

@@ -13,6 +13,7 @@ from torchops._arguments import as_discrete, check_tensor
 from torchops._native import ops
 from torchops._wiring.autocast import to_float32
 from torchops._wiring.autograd import wire
+from torchops._wiring.definitions import as_tuple
 from torchops._wiring.eager import eager
 from torchops._wiring.function import NativeFunction
 from torchops._wiring.private import assert_async, run_kernel, save
@@ -147,7 +148,7 @@ def _register(key: str, program: Program, forward: Pass, backward: Pass) -> Call
         return wire(type(op, (NativeFunction,), methods))
 
     def setup_context(ctx: Any, args: tuple[Tensor, ...], output: Any) -> None:
-        results = _as_tuple(output)
+        results = as_tuple(output)
         pairs = zip(outputs, results, strict=True)
         ctx.mark_non_differentiable(*(result for array, result in pairs if not array.connected))
         save(ctx, *args, *(results[index] for index in kept))
@@ -156,7 +157,7 @@ def _register(key: str, program: Program, forward: Pass, backward: Pass) -> Call
         incoming = [grad for array, grad in zip(outputs, grads, strict=True) if array.connected]
         if not backward.writes or all(grad is None for grad in incoming):
             return (None,) * len(inputs)
-        outgoing = iter(_as_tuple(run_backward(*ctx.saved_tensors, *incoming)))
+        outgoing = iter(as_tuple(run_backward(*ctx.saved_tensors, *incoming)))
         return tuple(next(outgoing) if array.connected else None for array in inputs)
 
     if backward.writes:
@@ -181,10 +182,6 @@ def _one_or_tuple(tensors: Sequence[Tensor]) -> Any:
     return tensors[0] if len(tensors) == 1 else tuple(tensors)
 
 
-def _as_tuple(results: Any) -> tuple[Tensor, ...]:
-    return (results,) if isinstance(results, Tensor) else tuple(results)
-
-
 def _front_end(
     op: str, inputs: list[Array], outputs: list[Array], call: Callable[..., Any]
 ) -> Callable[..., Any]:
@@ -204,7 +201,7 @@ def _front_end(
         real = torch.float64 if dtypes[0] == torch.float64 else torch.float32
         results = call(*(_as_input(op, array, value, real) for array, value in pairs))
         if dtypes[0] in _HALVES and all(dtype == dtypes[0] for dtype in dtypes):
-            rounded = zip(outputs, _as_tuple(results), strict=True)
+            rounded = zip(outputs, as_tuple(results), strict=True)
             return _one_or_tuple([r.to(dtypes[0]) if a.type == "real" else r for a, r in rounded])
         return results
 
